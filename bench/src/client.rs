@@ -1,0 +1,229 @@
+//! The side that asks for a run, and gets its report.
+
+use std::{
+    fmt, io,
+    net::{TcpStream, ToSocketAddrs},
+    os::{
+        fd::OwnedFd,
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::{Arc, mpsc},
+    thread,
+    time::{Duration, Instant},
+};
+
+use rbench_transports::{
+    Context, Error, Fabric, Result,
+    host::{Inventory, Port},
+    route::Offer,
+};
+
+use crate::{
+    Bare, Failure, Interrupt, Layer, Plan, Report, Side, Token, Update,
+    audit::Tenancy,
+    control::{self, Channel, Proposal, Welcome},
+    driver::{Cores, Session},
+};
+
+pub const CONTROL_PORT: u16 = 19991;
+/// How long a refused connection is tried again, in case the server is just starting.
+const SERVER_START: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// A standing server.
+    Host { name: String, port: u16 },
+    /// A server of the run's own: this rbench program, started as a child.
+    Embedded(PathBuf),
+}
+
+impl Target {
+    /// The hidden command with which the program serves one run on its standard input.
+    pub const EMBEDDED_COMMAND: &str = "serve-stdin";
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host { name, port } => write!(f, "{name} port {port}"),
+            Self::Embedded(_) => f.write_str("the embedded server"),
+        }
+    }
+}
+
+/// Clones share their cores, so runs at the same time keep out of each other's way.
+#[derive(Clone, Debug)]
+pub struct Client {
+    pub target: Target,
+    pub token: Option<Token>,
+    pub interrupt: Interrupt,
+    cores: Arc<Cores>,
+}
+
+fn own(error: Error) -> Failure {
+    Failure::new(Side::Client, &error)
+}
+
+impl Client {
+    pub fn new(target: Target, token: Option<Token>, interrupt: Interrupt) -> Self {
+        Self { target, token, interrupt, cores: Arc::default() }
+    }
+
+    /// Always ends, and always in a report.
+    pub fn run(&self, plan: &Plan, observer: &mut dyn FnMut(Update)) -> Report {
+        self.run_through(&Bare, plan, observer)
+    }
+
+    pub fn run_through(&self, layer: &impl Layer, plan: &Plan, observer: &mut dyn FnMut(Update)) -> Report {
+        let _tenancy = Tenancy::begin();
+        let (client, wanted) = (self.clone(), plan.clone());
+        let agreed = (plan.validate().map_err(|message| own(Error::unavailable("check the plan", message))))
+            .and_then(|()| {
+                self.within(plan.timeout(), move |deadline| client.agree(wanted, deadline)).map_err(own)?
+            });
+        match agreed {
+            Ok((session, _embedded)) => session.run(layer, &self.interrupt, observer),
+            Err(_) if self.interrupt.is_raised() => Report::interrupted_before_start(plan.clone()),
+            Err(failure) => Report::unstarted(plan.clone(), failure),
+        }
+    }
+
+    /// Runs `task` on a thread of its own, because a name lookup or a sick device can block for ever.
+    fn within<R: Send + 'static>(
+        &self,
+        timeout: Duration,
+        task: impl FnOnce(Instant) -> R + Send + 'static,
+    ) -> Result<R> {
+        let ((done, outcome), deadline) = (mpsc::channel(), Instant::now() + timeout);
+        thread::Builder::new()
+            .spawn(move || drop(done.send(task(deadline))))
+            .or_unavailable("start a thread")?;
+        while !self.interrupt.is_raised() && Instant::now() < deadline + Duration::from_millis(500) {
+            match outcome.recv_timeout(POLL) {
+                Ok(outcome) => return Ok(outcome),
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(mpsc::RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        Err(Error::unavailable("reach the server", format!("no answer from {} in {timeout:?}", self.target))
+            .with_hint("check name resolution, and that `rbench devices` answers on this host"))
+    }
+
+    fn agree(&self, mut plan: Plan, deadline: Instant) -> Result<(Session, Option<Embedded>), Failure> {
+        let inventory = inventory_for(&plan);
+        let (socket, embedded) = match &self.target {
+            Target::Host { name, port } => (self.reach(name, *port, deadline).map_err(own)?.into(), None),
+            Target::Embedded(program) => {
+                adapt_to_embedded(&mut plan, &inventory);
+                Embedded::start(program).map(|(socket, child)| (socket, Some(child))).map_err(own)?
+            }
+        };
+        let channel =
+            Arc::new(Channel::new(socket).or_unavailable("set up the control channel").map_err(own)?);
+        let proposal = Proposal { plan, offer: Offer { inventory, control: channel.local_address() } };
+        let Welcome { offer, key } = control::introduce(&channel, &proposal, self.token.as_ref(), deadline)?;
+        let session = Session {
+            side: Side::Client,
+            plan: proposal.plan,
+            key,
+            client: proposal.offer,
+            server: offer,
+            channel,
+            frame_bytes: Channel::FRAME_BYTES,
+            cores: Arc::clone(&self.cores),
+            quota: None,
+            program: None,
+        };
+        Ok((session, embedded))
+    }
+
+    fn reach(&self, name: &str, port: u16, deadline: Instant) -> Result<TcpStream> {
+        let step = "reach the server";
+        let addresses: Vec<_> = ((name, port).to_socket_addrs())
+            .map_err(|cause| {
+                Error::unavailable(step, format!("{name}: {cause}"))
+                    .with_hint("check the host's name, or give its address")
+            })?
+            .collect();
+        let give_up = deadline.min(Instant::now() + SERVER_START);
+        let mut cause = io::Error::from(io::ErrorKind::TimedOut);
+        loop {
+            let mut was_refused = false;
+            for (address, untried) in addresses.iter().zip((1..=addresses.len() as u32).rev()) {
+                let patience = deadline.saturating_duration_since(Instant::now()) / untried;
+                match TcpStream::connect_timeout(address, patience.max(POLL)) {
+                    // A connection to a free port of this host can be given that very port.
+                    Ok(stream) if stream.local_addr().ok() == Some(*address) => was_refused = true,
+                    Ok(stream) => return Ok(stream),
+                    Err(_) if was_refused => {}
+                    Err(error) => {
+                        (was_refused, cause) = (error.kind() == io::ErrorKind::ConnectionRefused, error)
+                    }
+                }
+            }
+            if !was_refused || Instant::now() + POLL >= give_up || self.interrupt.is_raised() {
+                return Err(Error::unavailable(step, format!("{}: {cause}", self.target)).with_hint(
+                    format!("start `rbench server` on {name}, and let TCP port {port} through any firewall"),
+                ));
+            }
+            thread::sleep(POLL);
+        }
+    }
+}
+
+/// Devices are opened only for a run that may use one.
+pub(crate) fn inventory_for(plan: &Plan) -> Inventory {
+    if plan.path.transport.is_none_or(Fabric::is_rdma) {
+        Inventory::of_this_host()
+    } else {
+        Inventory::without_ports()
+    }
+}
+
+fn adapt_to_embedded(plan: &mut Plan, inventory: &Inventory) {
+    if !plan.path.names_a_path() && !inventory.ports.iter().any(Port::is_active) {
+        plan.path.transport = Some(Fabric::Shm);
+    }
+    // The server takes the cores of the list that the client's workers leave over.
+    if plan.server_cores.is_empty() {
+        plan.server_cores.clone_from(&plan.cores);
+    }
+}
+
+/// The child that serves one run. It ends by itself when its control channel closes.
+struct Embedded(Option<Child>);
+
+impl Embedded {
+    fn start(program: &Path) -> Result<(socket2::Socket, Self)> {
+        let step = "start the embedded server";
+        let (ours, theirs) = UnixStream::pair().or_unavailable(step)?;
+        let mut command = Command::new(program);
+        command
+            .arg0("rbench")
+            .arg(Target::EMBEDDED_COMMAND)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null());
+        // In a group of its own, so that Ctrl-C reaches only the client, which then ends the run in order.
+        let child = command.process_group(0).spawn().or_unavailable(step)?;
+        Ok((ours.into(), Self(Some(child))))
+    }
+}
+
+impl Drop for Embedded {
+    fn drop(&mut self) {
+        let Some(mut child) = self.0.take() else { return };
+        let began = Instant::now();
+        while matches!(child.try_wait(), Ok(None)) {
+            if began.elapsed() > Duration::from_millis(300) {
+                let _ = child.kill();
+                // A process that is stuck in a driver does not die at once.
+                drop(thread::Builder::new().spawn(move || child.wait()));
+                return;
+            }
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! From a new socket to an agreed run.
+//!
+//! ```text
+//! both    the preamble: "RBENCH" and the protocol's version
+//! server  a challenge, or none if it is open      client  its proof
+//! server  admitted, or why not                    client  the proposal
+//! server  the welcome, or why not
+//! ```
+
+use std::{
+    io::{self, Read},
+    time::Instant,
+};
+
+use rbench_transports::{Error, Result, route::Offer};
+use serde::{Deserialize, Serialize};
+
+use super::{Channel, Token, unguessable};
+use crate::{Failure, Plan, Side};
+
+const MAGIC: &[u8; 6] = b"RBENCH";
+const PROTOCOL: u16 = 1;
+const STEP: &str = "agree on the run";
+/// All that a stranger can make the server read.
+const PROOF_BYTES: u32 = 1024;
+const PROPOSAL_BYTES: u32 = 1 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Proposal {
+    pub plan: Plan,
+    pub offer: Offer,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Welcome {
+    pub offer: Offer,
+    /// Ties data connections to this run, and seeds its test patterns.
+    pub key: [u8; 16],
+}
+
+/// The server's answers are all of this form.
+type Answer<T> = std::result::Result<T, Failure>;
+
+/// The client's part.
+pub(crate) fn introduce(
+    channel: &Channel,
+    proposal: &Proposal,
+    token: Option<&Token>,
+    deadline: Instant,
+) -> Answer<Welcome> {
+    let own = |error: Error| Failure::new(Side::Client, &error);
+    let lost = |cause| own(broken(Side::Server, &cause));
+    swap_preambles(channel, Side::Server, deadline).map_err(own)?;
+    let challenge: Option<[u8; 32]> = channel.receive(PROOF_BYTES, Some(deadline)).map_err(lost)?;
+    channel.send(&token.zip(challenge).map(|(token, challenge)| token.prove(&challenge))).map_err(lost)?;
+    channel.receive::<Answer<()>>(PROOF_BYTES, Some(deadline)).map_err(lost)??;
+    channel.send(proposal).map_err(lost)?;
+    channel.receive(PROPOSAL_BYTES, Some(deadline)).map_err(lost)?
+}
+
+/// The server's part, up to the proposal, which the caller answers.
+pub(crate) fn admit(
+    channel: &Channel,
+    token: Option<&Token>,
+    most_bytes: u32,
+    deadline: Instant,
+) -> Result<Proposal> {
+    let lost = |cause| broken(Side::Client, &cause);
+    swap_preambles(channel, Side::Client, deadline)?;
+    let challenge = unguessable::<32>()?;
+    channel.send(&token.map(|_| challenge)).map_err(lost)?;
+    let proof: Option<Vec<u8>> = channel.receive(PROOF_BYTES, Some(deadline)).map_err(lost)?;
+    let refusal = match (token, proof) {
+        (Some(_), None) => Some("the server needs a token, and the client has none"),
+        (Some(token), Some(proof)) if !token.is_proven(&challenge, &proof) => {
+            Some("the client's token is not the server's")
+        }
+        _ => None,
+    };
+    let hint = "give the client the server's secret, with --token-file or in RBENCH_TOKEN";
+    channel.answer(
+        refusal.map_or(Ok(()), |why| Err(Error::unavailable("check the token", why).with_hint(hint))),
+    )?;
+    channel
+        .receive(most_bytes.min(PROPOSAL_BYTES), Some(deadline))
+        .map_err(lost)
+        .or_else(|error| channel.answer(Err::<(), _>(error.clone())).and(Err(error)))
+}
+
+impl Channel {
+    /// Sends the client the server's answer, and passes it on.
+    pub fn answer<T: Serialize>(&self, answer: Result<T>) -> Result<T> {
+        let sent = self.send(&answer.as_ref().map_err(|error| Failure::new(Side::Server, error)));
+        answer.and_then(|value| sent.map(|()| value).map_err(|cause| broken(Side::Client, &cause)))
+    }
+}
+
+fn swap_preambles(channel: &Channel, peer: Side, deadline: Instant) -> Result<()> {
+    let mut theirs = [0; 8];
+    (channel.send_bytes(&[&MAGIC[..], &PROTOCOL.to_be_bytes()].concat()))
+        .and_then(|()| channel.reader(Some(deadline)).read_exact(&mut theirs))
+        .map_err(|cause| broken(peer, &cause))?;
+    let version = u16::from_be_bytes([theirs[6], theirs[7]]);
+    if !theirs.starts_with(MAGIC) {
+        // perftest opens with its version as text, such as "6.06".
+        let is_perftest = theirs[0].is_ascii_digit() && theirs[1] == b'.';
+        let what =
+            if is_perftest { "perftest, whose wire protocol rbench does not speak" } else { "not rbench" };
+        return Err(Error::unavailable(STEP, format!("the {peer} is {what}"))
+            .with_hint("run rbench on both hosts, and check the port"));
+    }
+    if version != PROTOCOL {
+        return Err(Error::unavailable(
+            STEP,
+            format!("the {peer} speaks protocol version {version}, and this rbench {PROTOCOL}"),
+        )
+        .with_hint("install the same release of rbench on both hosts"));
+    }
+    Ok(())
+}
+
+fn broken(peer: Side, cause: &io::Error) -> Error {
+    let message = match cause.kind() {
+        io::ErrorKind::TimedOut => format!("the {peer} did not answer in time"),
+        io::ErrorKind::InvalidData => format!("the {peer} sent what this rbench cannot accept: {cause}"),
+        _ => format!("the {peer} closed the connection"),
+    };
+    Error::unavailable(STEP, message).with_hint(
+        "check that the same release of rbench runs at both ends; it does not speak perftest's wire protocol",
+    )
+}

@@ -1,0 +1,36 @@
+//! The control channel: a stream socket that carries the plan, barriers, failures and results.
+
+mod channel;
+mod handshake;
+mod token;
+
+use rbench_transports::verbs::Letter;
+use serde::{Deserialize, Serialize};
+
+pub use self::token::Token;
+pub(crate) use self::{
+    channel::Channel,
+    handshake::{Proposal, Welcome, admit, introduce},
+    token::unguessable,
+};
+use crate::{Failure, driver::Findings};
+
+/// What the two sides send each other once a run is agreed.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Message {
+    /// This side is alive. `pulses` grows while its workers make progress.
+    Heartbeat {
+        pulses: u64,
+    },
+    /// A value, in JSON, for whoever waits on `topic`.
+    Note {
+        topic: String,
+        value: String,
+    },
+    Letter(Letter),
+    /// This side is stopping the run.
+    Abort(Failure),
+    /// The last message.
+    Findings(Box<Findings>),
+}

@@ -1,0 +1,234 @@
+//! Which core each worker gets.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+};
+
+use core_affinity::CoreId;
+use rbench_transports::{
+    Error, Result,
+    host::{Cpu, Sysfs},
+};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Station,
+    run::{Run, out_of_step},
+};
+use crate::{Side, lock};
+
+/// What a `cpu_set_t` holds.
+const MOST_CPUS: usize = 1024;
+
+/// The cores that the runs of one process spin on.
+#[derive(Debug, Default)]
+pub(crate) struct Cores(Mutex<BTreeMap<usize, Arc<Usage>>>);
+
+#[derive(Debug, Default)]
+struct Usage {
+    spinners: AtomicU32,
+    /// How often a spinner has come to find another here.
+    collisions: AtomicU32,
+}
+
+#[derive(Clone)]
+pub(super) struct Seat {
+    pub core: usize,
+    usage: Arc<Usage>,
+}
+
+impl Seat {
+    #[inline]
+    pub fn is_shared(&self) -> bool {
+        self.usage.spinners.load(Relaxed) > 1
+    }
+
+    pub fn pin(&self) -> Result<()> {
+        if self.core < MOST_CPUS && core_affinity::set_for_current(CoreId { id: self.core }) {
+            return Ok(());
+        }
+        Err(Error::unavailable(
+            "pin a worker",
+            format!("core {} does not exist or is not allowed", self.core),
+        )
+        .with_hint("choose --cores from those that `lscpu -e` and the job's cpuset show"))
+    }
+}
+
+/// A spinner's hold on a core.
+struct Claim {
+    seat: Seat,
+    collisions_before: u32,
+}
+
+impl Claim {
+    fn new(seat: Seat) -> Self {
+        let collisions_before = seat.usage.collisions.load(Relaxed);
+        if seat.usage.spinners.fetch_add(1, Relaxed) > 0 {
+            seat.usage.collisions.fetch_add(1, Relaxed);
+        }
+        Self { seat, collisions_before }
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        self.seat.usage.spinners.fetch_sub(1, Relaxed);
+    }
+}
+
+/// The seats of one side's workers, held until this is dropped.
+#[derive(Default)]
+pub(super) struct Seating {
+    pub seats: Vec<Seat>,
+    claims: Vec<Claim>,
+}
+
+impl Seating {
+    /// The cores on which a worker of this run has had to share, at any time.
+    pub fn shared_cores(&self) -> Vec<usize> {
+        let shared = self
+            .claims
+            .iter()
+            .filter(|claim| claim.seat.usage.collisions.load(Relaxed) != claim.collisions_before);
+        shared.map(|claim| claim.seat.core).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+}
+
+/// What one side wants.
+#[derive(Serialize, Deserialize)]
+struct Wish {
+    /// Best first.
+    candidates: Vec<Candidate>,
+    /// For each worker, whether it spins.
+    spins: Vec<bool>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Candidate {
+    id: usize,
+    physical_core: usize,
+    is_far_from_nic: bool,
+}
+
+impl Wish {
+    fn new(named: &[usize], nic_node: Option<u32>, stations: &[Station]) -> Self {
+        let candidates = if named.is_empty() {
+            let allowed = core_affinity::get_core_ids().unwrap_or_default();
+            Self::rank(allowed.into_iter().map(|core| Cpu::read(&Sysfs::real(), core.id)).collect(), nic_node)
+        } else {
+            named.iter().map(|&id| Candidate { id, physical_core: id, is_far_from_nic: false }).collect()
+        };
+        Self { candidates, spins: stations.iter().map(|station| station.spins).collect() }
+    }
+
+    fn rank(mut cpus: Vec<Cpu>, nic_node: Option<u32>) -> Vec<Candidate> {
+        // Core 0 takes most of a host's interrupts and chores.
+        cpus.sort_by_key(|cpu| (cpu.core == 0, cpu.id));
+        let is_far = |cpu: &Cpu| nic_node.zip(cpu.numa_node).is_some_and(|(nic, own)| nic != own);
+        cpus.iter()
+            .map(|cpu| Candidate { id: cpu.id, physical_core: cpu.core, is_far_from_nic: is_far(cpu) })
+            .collect()
+    }
+}
+
+impl Cores {
+    /// Gives each worker the emptiest core; among equals, one near the NIC whose sibling is free.
+    fn seat(&self, wish: &Wish, claims: &mut Vec<Claim>) -> Result<Vec<Seat>> {
+        let mut table = lock(&self.0);
+        let candidates = &wish.candidates[..wish.candidates.len().min(MOST_CPUS)];
+        let mut seat_one = |spins: bool| {
+            let load = |id| table.get(&id).map_or(0, |usage| usage.spinners.load(Relaxed));
+            let mut core_loads = BTreeMap::<usize, u32>::new();
+            candidates.iter().for_each(|it| *core_loads.entry(it.physical_core).or_default() += load(it.id));
+            let best = candidates
+                .iter()
+                .min_by_key(|it| (load(it.id), it.is_far_from_nic, core_loads[&it.physical_core]));
+            let core = best.ok_or_else(|| Error::unavailable("pin a worker", "no core is allowed"))?.id;
+            let seat = Seat { core, usage: Arc::clone(table.entry(core.min(MOST_CPUS)).or_default()) };
+            claims.extend(spins.then(|| Claim::new(seat.clone())));
+            Ok(seat)
+        };
+        wish.spins.iter().map(|spins| seat_one(*spins)).collect()
+    }
+}
+
+/// Seats this side's workers. On one machine the server seats both sides, as it alone knows what
+/// its other clients use.
+pub(super) fn seat(run: &Run, stations: &[Station]) -> Result<Seating> {
+    let (session, side) = (&run.session, run.side());
+    let named = if side == Side::Client { &session.plan.cores } else { &session.plan.server_cores };
+    let nic_node = run.findings().host.nic.as_ref().and_then(|nic| nic.numa_node);
+    let wish = Wish::new(named, nic_node, stations);
+    let mut seating = Seating::default();
+    if !session.client.inventory.is_same_machine(&session.server.inventory) {
+        seating.seats = session.cores.seat(&wish, &mut seating.claims)?;
+    } else if side == Side::Server {
+        let mut theirs: Wish = run.swap("wish", &())?;
+        theirs.spins.truncate(stations.len());
+        let granted = session.cores.seat(&theirs, &mut seating.claims)?;
+        seating.seats = session.cores.seat(&wish, &mut seating.claims)?;
+        run.swap::<()>(
+            "seats",
+            &granted.iter().map(|seat| (seat.core, seat.is_shared())).collect::<Vec<_>>(),
+        )?;
+    } else {
+        run.swap::<()>("wish", &wish)?;
+        let seat = |(core, is_shared): (usize, bool)| Seat {
+            core,
+            usage: Arc::new(Usage { spinners: (1 + u32::from(is_shared)).into(), ..Usage::default() }),
+        };
+        seating.seats = run.swap::<Vec<_>>("seats", &())?.into_iter().map(seat).collect();
+    }
+    if seating.seats.len() != stations.len() {
+        return Err(out_of_step("it has another number of workers"));
+    }
+    let spinning =
+        seating.seats.iter().zip(stations).filter(|(_, station)| station.spins).map(|(seat, _)| seat.core);
+    run.findings().host.note_cores(
+        seating.seats.iter().map(|seat| seat.core).collect(),
+        spinning,
+        &Sysfs::real(),
+    );
+    Ok(seating)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Two nodes of two cores, each core with two hardware threads.
+    fn wish(nic_node: Option<u32>, workers: usize) -> Wish {
+        let cpus = (0..8).map(|id| Cpu { id, core: id % 4, numa_node: Some(id as u32 % 4 / 2) }).collect();
+        Wish { candidates: Wish::rank(cpus, nic_node), spins: vec![true; workers] }
+    }
+
+    fn seat(cores: &Cores, wish: &Wish) -> (Vec<usize>, Seating) {
+        let mut seating = Seating::default();
+        seating.seats = cores.seat(wish, &mut seating.claims).unwrap();
+        (seating.seats.iter().map(|seat| seat.core).collect(), seating)
+    }
+
+    #[test]
+    fn workers_fill_the_nics_node_whole_cores_first() {
+        assert_eq!(seat(&Cores::default(), &wish(Some(1), 5)).0, [2, 3, 6, 7, 1]);
+        assert_eq!(seat(&Cores::default(), &wish(None, 4)).0, [1, 2, 3, 0]);
+    }
+
+    #[test]
+    fn runs_get_different_cores_until_there_are_none_and_then_both_know() {
+        let cores = Cores::default();
+        let (first, second) = (seat(&cores, &wish(None, 4)), seat(&cores, &wish(None, 4)));
+        assert!(first.0.iter().all(|core| !second.0.contains(core)));
+        assert!(first.1.shared_cores().is_empty());
+        let (third, seating) = seat(&cores, &wish(None, 1));
+        assert_eq!(seating.shared_cores(), third);
+        drop(seating);
+        assert_eq!(first.1.shared_cores(), third);
+        assert!(!first.1.seats[0].is_shared());
+    }
+}

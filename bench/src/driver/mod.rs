@@ -1,0 +1,101 @@
+//! The one driver, which runs every test, on both hosts.
+//!
+//! | Thread | Job | May block in a driver |
+//! |---|---|---|
+//! | `supervisor` (the caller's) | heartbeats, deadlines, progress, the report | never |
+//! | reader | hands out the peer's messages | never |
+//! | `conductor` | opens the transport, listens, starts the workers, audits | yes |
+//! | `worker`s | the workload | yes |
+//!
+//! A thread that is stuck in a driver is left behind, so it cannot hold up the report.
+
+mod conductor;
+mod cores;
+mod crew;
+mod dock;
+mod findings;
+mod gate;
+mod gauge;
+mod links;
+mod needs;
+mod run;
+mod supervisor;
+mod ticket;
+mod worker;
+
+use std::{path::PathBuf, sync::Arc};
+
+use hdrhistogram::Histogram;
+use rbench_transports::{
+    Transport,
+    route::{self, Offer},
+};
+
+pub(crate) use self::{
+    cores::Cores,
+    dock::Dock,
+    findings::{Findings, Role},
+    gate::listen_again,
+    links::{Link, Links},
+    needs::{Needs, Station},
+    supervisor::stall,
+    ticket::Ticket,
+    worker::Worker,
+};
+use crate::{Failure, Interrupt, Plan, Report, Side, control::Channel, server::Quota};
+
+/// Stands between the driver and each transport that it opens. Tests put their wrappers here.
+pub trait Layer: Clone + Send + Sync + 'static {
+    type Around<T: Transport>: Transport;
+
+    fn wrap<T: Transport>(&self, transport: T) -> Self::Around<T>;
+}
+
+/// The [`Layer`] that adds nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Bare;
+
+impl Layer for Bare {
+    type Around<T: Transport> = T;
+
+    fn wrap<T: Transport>(&self, transport: T) -> T {
+        transport
+    }
+}
+
+/// News from a run that is still going.
+#[derive(Clone, Debug)]
+pub enum Update {
+    /// `fraction` is of the whole run.
+    Progress { label: String, fraction: f64 },
+    /// A round of a verbose ping.
+    Ping { round: u64, bytes: u64, nanos: u64, is_intact: bool },
+    /// One worker's latencies, in nanoseconds, between two times in seconds since the Unix epoch.
+    Interval { tag: String, start: f64, end: f64, histogram: Histogram<u64> },
+}
+
+/// A run that both sides have agreed on.
+pub(crate) struct Session {
+    pub side: Side,
+    pub plan: Plan,
+    pub key: [u8; 16],
+    pub client: Offer,
+    pub server: Offer,
+    pub channel: Arc<Channel>,
+    pub frame_bytes: u32,
+    pub cores: Arc<Cores>,
+    /// What a server has to give.
+    pub quota: Option<Arc<Quota>>,
+    /// The rbench program, for the check that kills a listening process.
+    pub program: Option<PathBuf>,
+}
+
+impl Session {
+    pub fn run(self, layer: &impl Layer, interrupt: &Interrupt, observer: &mut dyn FnMut(Update)) -> Report {
+        match route::choose(&self.plan.path, self.plan.demand(), &self.client, &self.server) {
+            Ok(route) => supervisor::supervise(self, route, layer, interrupt, observer),
+            // The other side has come to the same conclusion.
+            Err(error) => Report::unstarted(self.plan, Failure::new(Side::Client, &error)),
+        }
+    }
+}

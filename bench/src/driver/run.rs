@@ -1,0 +1,233 @@
+//! What the threads of one side of a run share. The measuring loops only read `is_stopped`.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::{
+        Arc, Condvar, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
+    time::SystemTime,
+};
+
+use crossbeam_utils::CachePadded;
+use rbench_transports::{
+    Bell, Error, ErrorKind, Fabric, Result,
+    route::{End, Offer, Route},
+    verbs::PostOffice,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Findings, Session, Update, gauge::Gauge};
+use crate::{Failure, Side, control::Message, lock, measure::LogReader, report::Host};
+
+/// More unread notes than this, in bytes, is no run of ours.
+const MOST_UNREAD: usize = 4 << 20;
+
+pub(crate) struct Run {
+    pub session: Session,
+    pub route: Route,
+    /// What the user named, if anything. The plan holds what was settled on.
+    pub wanted_fabric: Option<Fabric>,
+    pub post_office: Arc<PostOffice>,
+    findings: Mutex<Findings>,
+    pub(super) gauges: Mutex<Vec<Arc<Gauge>>>,
+    pub(super) logs: Mutex<Vec<Log>>,
+    pub(super) updates: mpsc::SyncSender<Update>,
+    /// Rung at every note and at the stop, for the threads that sleep in the transport.
+    pub(super) bells: Mutex<Vec<Bell>>,
+    is_stopped: CachePadded<AtomicBool>,
+    notes: Mutex<Notes>,
+    news: Condvar,
+}
+
+/// One worker's interval histograms, on their way to the observer.
+pub(super) struct Log {
+    pub tag: String,
+    pub began: SystemTime,
+    pub reader: LogReader,
+}
+
+#[derive(Default)]
+struct Notes {
+    unread: HashMap<String, VecDeque<String>>,
+    bytes: usize,
+}
+
+impl Notes {
+    fn weight(topic: &str, value: &str) -> usize {
+        128 + topic.len() + value.len()
+    }
+
+    fn take(&mut self, topic: &str) -> Option<String> {
+        let waiting = self.unread.get_mut(topic)?;
+        let value = waiting.pop_front()?;
+        if waiting.is_empty() {
+            self.unread.remove(topic);
+        }
+        self.bytes -= Self::weight(topic, &value);
+        Some(value)
+    }
+}
+
+impl Run {
+    pub(super) fn new(mut session: Session, route: Route, updates: mpsc::SyncSender<Update>) -> Self {
+        let wanted_fabric = session.plan.path.transport;
+        session.plan.settle(route.fabric);
+        let channel = Arc::clone(&session.channel);
+        let run = Self {
+            // A letter that cannot be sent means a lost peer, which the reader reports.
+            post_office: PostOffice::new(move |letter| drop(channel.send(&Message::Letter(letter)))),
+            session,
+            route,
+            wanted_fabric,
+            findings: Mutex::default(),
+            gauges: Mutex::default(),
+            logs: Mutex::default(),
+            updates,
+            bells: Mutex::default(),
+            is_stopped: CachePadded::default(),
+            notes: Mutex::default(),
+            news: Condvar::new(),
+        };
+        run.findings().host = run.blank_host(run.side());
+        run
+    }
+
+    /// What is known of a side before it has done anything.
+    pub(super) fn blank_host(&self, side: Side) -> Host {
+        Host::new(&self.offer(side).inventory, self.end(side))
+    }
+
+    pub fn side(&self) -> Side {
+        self.session.side
+    }
+
+    pub fn offer(&self, side: Side) -> &Offer {
+        if side == Side::Client { &self.session.client } else { &self.session.server }
+    }
+
+    pub fn end(&self, side: Side) -> &End {
+        if side == Side::Client { &self.route.client } else { &self.route.server }
+    }
+
+    pub fn findings(&self) -> MutexGuard<'_, Findings> {
+        lock(&self.findings)
+    }
+
+    pub(super) fn new_gauge(&self) -> Arc<Gauge> {
+        let gauge = Arc::new(Gauge::default());
+        lock(&self.gauges).push(Arc::clone(&gauge));
+        gauge
+    }
+
+    pub(super) fn new_bell(&self) -> Result<Bell> {
+        Bell::new().inspect(|bell| lock(&self.bells).push(bell.clone()))
+    }
+
+    #[inline]
+    pub fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Ordering::Relaxed)
+    }
+
+    /// Unwinds the caller once the run has stopped.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        if self.is_stopped() { Err(stopped()) } else { Ok(()) }
+    }
+
+    /// Stops the run because of something that happened on this side.
+    pub fn fail(&self, error: &Error) {
+        let failure = Failure::new(self.side(), error);
+        if self.stop_because(failure.clone()) {
+            // If the peer is gone, it needs no telling.
+            let _ = self.session.channel.send(&Message::Abort(failure));
+        }
+    }
+
+    /// Stops the run, and returns whether `failure` is now its cause. Whatever goes wrong after
+    /// the first real failure is taken as a consequence.
+    pub(super) fn stop_because(&self, failure: Failure) -> bool {
+        let is_cause = {
+            let earlier = &mut self.findings().failure;
+            let yields = |it: &Failure| it.kind == ErrorKind::Symptom && failure.kind != ErrorKind::Symptom;
+            let is_cause = earlier.as_ref().is_none_or(yields);
+            if is_cause {
+                *earlier = Some(failure);
+            }
+            is_cause
+        };
+        self.is_stopped.store(true, Ordering::Relaxed);
+        self.wake_everyone();
+        is_cause
+    }
+
+    fn wake_everyone(&self) {
+        self.announce();
+        lock(&self.bells).iter().for_each(Bell::ring);
+    }
+
+    /// Takes in a note from the peer.
+    pub(super) fn file(&self, topic: String, value: String) -> Result<()> {
+        let mut notes = lock(&self.notes);
+        if notes.bytes + Notes::weight(&topic, &value) > MOST_UNREAD {
+            return Err(out_of_step("it sends notes that nothing here waits for"));
+        }
+        notes.bytes += Notes::weight(&topic, &value);
+        notes.unread.entry(topic).or_default().push_back(value);
+        drop(notes);
+        self.wake_everyone();
+        Ok(())
+    }
+
+    pub fn tell(&self, topic: &str, value: &impl Serialize) -> Result<()> {
+        let value = serde_json::to_string(value).map_err(out_of_step)?;
+        let sent = self.session.channel.send(&Message::Note { topic: topic.to_owned(), value });
+        sent.map_err(|cause| Error::new(ErrorKind::Symptom, "write to the control channel", cause))
+    }
+
+    /// The peer's next note on `topic`, if it has come.
+    pub fn heard<T: DeserializeOwned>(&self, topic: &str) -> Result<Option<T>> {
+        let value = lock(&self.notes).take(topic);
+        value.map(|value| serde_json::from_str(&value).map_err(out_of_step)).transpose()
+    }
+
+    /// Sends a value and waits for the peer's. The supervisor's deadlines end the wait.
+    pub(super) fn swap<T: DeserializeOwned>(&self, topic: &str, value: &impl Serialize) -> Result<T> {
+        self.tell(topic, value)?;
+        let value = self.wait_for(|notes| notes.take(topic))?;
+        serde_json::from_str(&value).map_err(out_of_step)
+    }
+
+    /// Sleeps until `ready`, which is tried again after each note and each `announce`.
+    pub(super) fn wait_until<T>(&self, mut ready: impl FnMut() -> Option<T>) -> Result<T> {
+        self.wait_for(|_| ready())
+    }
+
+    pub(super) fn announce(&self) {
+        // Taking the lock orders this after a waiter's last look.
+        drop(lock(&self.notes));
+        self.news.notify_all();
+    }
+
+    fn wait_for<T>(&self, mut ready: impl FnMut(&mut Notes) -> Option<T>) -> Result<T> {
+        let mut notes = lock(&self.notes);
+        loop {
+            if let Some(value) = ready(&mut notes) {
+                return Ok(value);
+            }
+            self.check()?;
+            notes = self.news.wait(notes).unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+}
+
+#[cold]
+fn stopped() -> Error {
+    Error::new(ErrorKind::Symptom, "go on", "the run was stopped")
+}
+
+pub(super) fn out_of_step(cause: impl std::fmt::Display) -> Error {
+    Error::fault("read the control channel", format!("the peer is out of step: {cause}"))
+        .with_hint("install the same release of rbench on both hosts")
+}

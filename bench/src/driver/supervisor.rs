@@ -1,0 +1,294 @@
+//! Watches a run from outside: keeps its deadlines, hears the peer, and always ends in a report.
+
+use std::{
+    io,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, mpsc},
+    thread,
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+};
+
+use rbench_transports::{Context, Error, Result, route::Route};
+
+use super::{
+    Findings, Layer, Session, Update, conductor,
+    run::{Run, out_of_step},
+};
+use crate::{Interrupt, Report, Side, control::Message, lock, report};
+
+const TICK: Duration = Duration::from_millis(50);
+const LONGEST_BETWEEN_HEARTBEATS: Duration = Duration::from_millis(500);
+/// After a stop: how long the workers get to hand in their figures and tear down,
+const TEARDOWN_GRACE: Duration = Duration::from_millis(600);
+/// and when the peer's findings are given up on.
+const FINDINGS_GRACE: Duration = Duration::from_millis(1000);
+
+enum News {
+    Heartbeat(u64),
+    PeerFindings(Box<Findings>),
+    PeerLost(io::Error),
+    ConductorDone,
+}
+
+/// Runs `body`. Its error, or its panic, stops the run.
+pub(super) fn guard(run: &Run, body: impl FnOnce() -> Result<()>) {
+    let bug = || {
+        Error::fault("run a thread", "rbench has a bug").with_hint("please report it, with the message above")
+    };
+    if let Err(error) = catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| Err(bug())) {
+        run.fail(&error);
+    }
+}
+
+pub(super) fn spawn(
+    run: &Arc<Run>,
+    name: String,
+    body: impl FnOnce(&Arc<Run>) + Send + 'static,
+) -> Result<thread::JoinHandle<()>> {
+    let run = Arc::clone(run);
+    thread::Builder::new().name(name).spawn(move || body(&run)).or_unavailable("start a thread")
+}
+
+pub(super) fn supervise(
+    session: Session,
+    route: Route,
+    layer: &impl Layer,
+    interrupt: &Interrupt,
+    observer: &mut dyn FnMut(Update),
+) -> Report {
+    let started = SystemTime::now();
+    let ((updates, pending), (tell, news)) = (mpsc::sync_channel(4096), mpsc::sync_channel(64));
+    let run = Arc::new(Run::new(session, route, updates));
+    let (layer, done, heard) = (layer.clone(), tell.clone(), tell.clone());
+    let conduct = move |run: &Arc<Run>| {
+        guard(run, || conductor::conduct(run, &layer));
+        // The supervisor may have left already.
+        let _ = done.send(News::ConductorDone);
+    };
+    let listen = move |run: &Arc<Run>| guard(run, || read(run, &heard));
+    guard(&run, || {
+        spawn(&run, "reader".into(), listen).and_then(|_| spawn(&run, "conductor".into(), conduct)).map(drop)
+    });
+    let mut watch = Watch::new(&run);
+    while !watch.is_over() {
+        news.recv_timeout(TICK).into_iter().chain(news.try_iter().take(64)).for_each(|news| watch.hear(news));
+        watch.look(interrupt);
+        relay(&run, &pending, observer);
+    }
+    run.session.channel.close();
+    let theirs = watch
+        .theirs
+        .unwrap_or_else(|| Findings { host: run.blank_host(run.side().other()), ..Findings::default() });
+    let ours = watch.ours.unwrap_or_default();
+    let (client, server) = if run.side() == Side::Client { (ours, theirs) } else { (theirs, ours) };
+    report::assemble(run.session.plan.clone(), started, client, server)
+}
+
+fn read(run: &Run, tell: &mpsc::SyncSender<News>) -> Result<()> {
+    loop {
+        let news = match run.session.channel.receive(run.session.frame_bytes, None) {
+            Ok(Message::Note { topic, value }) => run.file(topic, value).map(|()| None)?,
+            Ok(Message::Letter(letter)) => {
+                run.post_office.deliver(letter);
+                None
+            }
+            Ok(Message::Abort(failure)) => {
+                run.stop_because(failure);
+                None
+            }
+            Ok(Message::Heartbeat { pulses }) => Some(News::Heartbeat(pulses)),
+            Ok(Message::Findings(findings)) => Some(News::PeerFindings(findings)),
+            Err(cause) => Some(News::PeerLost(cause)),
+        };
+        let is_last = matches!(news, Some(News::PeerFindings(_) | News::PeerLost(_)));
+        if news.is_some_and(|news| tell.send(news).is_err()) || is_last {
+            return Ok(());
+        }
+    }
+}
+
+fn relay(run: &Run, pending: &mpsc::Receiver<Update>, observer: &mut dyn FnMut(Update)) {
+    pending.try_iter().take(4096).for_each(&mut *observer);
+    lock(&run.logs).retain(|log| {
+        let began = log.began.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
+        loop {
+            match log.reader.full.try_recv() {
+                Ok((start, end, mut histogram)) => {
+                    let (tag, start, end) = (log.tag.clone(), began + start, began + end);
+                    observer(Update::Interval { tag, start, end, histogram: histogram.clone() });
+                    histogram.reset();
+                    let _ = log.reader.spares.try_send(histogram);
+                }
+                Err(cause) => return cause == mpsc::TryRecvError::Empty,
+            }
+        }
+    });
+    let progress = lock(&run.gauges).iter().find_map(|gauge| gauge.progress());
+    if let Some((label, fraction)) = progress {
+        observer(Update::Progress { label, fraction });
+    }
+}
+
+/// A counter, and when it last moved.
+#[derive(Clone, Copy)]
+struct Movement {
+    value: u64,
+    at: Instant,
+}
+
+impl Movement {
+    fn new() -> Self {
+        Self { value: 0, at: Instant::now() }
+    }
+
+    /// How long the counter has stood still.
+    fn observe(&mut self, value: u64) -> Duration {
+        if value != self.value {
+            *self = Self { value, at: Instant::now() };
+        }
+        self.at.elapsed()
+    }
+}
+
+struct Watch<'a> {
+    run: &'a Run,
+    timeout: Duration,
+    threads: Vec<Movement>,
+    both_sides: Movement,
+    peer_pulses: u64,
+    last_heard: Instant,
+    last_heartbeat: Instant,
+    stopped_at: Option<Instant>,
+    is_conductor_done: bool,
+    is_peer_lost: bool,
+    /// As sent to the peer, so that both sides report the same.
+    ours: Option<Findings>,
+    theirs: Option<Findings>,
+}
+
+impl<'a> Watch<'a> {
+    fn new(run: &'a Run) -> Self {
+        Self {
+            run,
+            timeout: run.session.plan.timeout(),
+            threads: Vec::new(),
+            both_sides: Movement::new(),
+            peer_pulses: 0,
+            last_heard: Instant::now(),
+            last_heartbeat: Instant::now(),
+            stopped_at: None,
+            is_conductor_done: false,
+            is_peer_lost: false,
+            ours: None,
+            theirs: None,
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        let has_waited = self.stopped_at.is_some_and(|at| at.elapsed() > FINDINGS_GRACE);
+        self.ours.is_some() && (self.theirs.is_some() || self.is_peer_lost || has_waited)
+    }
+
+    fn hear(&mut self, news: News) {
+        let peer = self.run.side().other();
+        match news {
+            News::Heartbeat(pulses) => (self.peer_pulses, self.last_heard) = (pulses, Instant::now()),
+            News::PeerFindings(findings) => self.theirs = Some(*findings),
+            News::ConductorDone => self.is_conductor_done = true,
+            News::PeerLost(cause) if cause.kind() == io::ErrorKind::InvalidData => {
+                self.lose_peer(&out_of_step(cause))
+            }
+            News::PeerLost(_) => self.lose_peer(
+                &Error::fault(
+                    "hear from the peer",
+                    format!("the {peer} closed the control channel in mid-run"),
+                )
+                .with_hint(format!("it was killed or it crashed; see its output and `dmesg` on the {peer}")),
+            ),
+        }
+    }
+
+    fn lose_peer(&mut self, error: &Error) {
+        self.is_peer_lost = true;
+        self.run.fail(error);
+    }
+
+    fn look(&mut self, interrupt: &Interrupt) {
+        let run = self.run;
+        if interrupt.is_raised() && !run.is_stopped() {
+            run.findings().was_interrupted = true;
+            run.fail(
+                &Error::fault("finish the run", format!("the {} was interrupted", run.side()))
+                    .with_hint("the figures cover what ran until then"),
+            );
+        }
+        let pulses = self.keep_deadlines();
+        if run.is_stopped() && self.stopped_at.is_none() {
+            self.stopped_at = Some(Instant::now());
+            // A stop that comes after this side's findings have gone out must still be in its report.
+            self.ours = self.ours.take().map(|_| run.findings().clone());
+        }
+        if self.ours.is_some() {
+            return;
+        }
+        if self.is_conductor_done || self.stopped_at.is_some_and(|at| at.elapsed() > TEARDOWN_GRACE) {
+            let findings = run.findings().clone();
+            self.send(&Message::Findings(Box::new(findings.clone())));
+            self.ours = Some(findings);
+        } else if self.last_heartbeat.elapsed() >= self.heartbeat_gap() {
+            self.last_heartbeat = Instant::now();
+            self.send(&Message::Heartbeat { pulses });
+        }
+    }
+
+    fn heartbeat_gap(&self) -> Duration {
+        (self.timeout / 10).min(LONGEST_BETWEEN_HEARTBEATS)
+    }
+
+    fn send(&self, message: &Message) {
+        if !self.is_peer_lost {
+            // A channel that has broken is reported by the reader.
+            let _ = self.run.session.channel.send(message);
+        }
+    }
+
+    /// Stops a run that has stalled, and returns this side's total activity.
+    fn keep_deadlines(&mut self) -> u64 {
+        let gauges = lock(&self.run.gauges).clone();
+        self.threads.resize(gauges.len(), Movement::new());
+        let (mut pulses, mut stalled) = (0u64, None);
+        for (gauge, movement) in gauges.iter().zip(&mut self.threads) {
+            let (step, activity) = (gauge.busy_with(), gauge.activity());
+            let is_late = movement.observe(activity) > self.timeout;
+            pulses = pulses.wrapping_add(activity);
+            stalled = stalled.or(step.filter(|_| is_late));
+        }
+        if self.both_sides.observe(pulses.wrapping_add(self.peer_pulses))
+            > self.timeout + 2 * self.heartbeat_gap()
+        {
+            stalled = stalled.or(Some("meet the peer"));
+        }
+        if self.run.is_stopped() {
+            return pulses;
+        }
+        // A stall whose cause is a silent peer may show before the silence reaches the timeout.
+        let patience = if stalled.is_some() { self.timeout / 2 } else { self.timeout };
+        if self.theirs.is_none() && self.last_heard.elapsed() > patience {
+            let (peer, silence) = (self.run.side().other(), self.last_heard.elapsed().as_secs_f64());
+            self.lose_peer(
+                &Error::fault("hear from the peer", format!("the {peer} has been silent for {silence:.1} s"))
+                    .with_hint("its process is frozen, or its host or the network to it is down"),
+            );
+        } else if let Some(step) = stalled {
+            self.run.fail(&stall(step, self.timeout));
+        }
+        pulses
+    }
+}
+
+pub(crate) fn stall(step: &str, timeout: Duration) -> Error {
+    Error::fault(step, format!("stalled: no progress for {} s", timeout.as_secs_f64())).with_hint(
+        "the NIC or the path has gone silent, or a driver call hangs; run `rbench doctor HOST` and see `dmesg`; \
+         raise --timeout only if one operation can really take this long",
+    )
+}

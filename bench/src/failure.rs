@@ -1,0 +1,58 @@
+//! Why a run ended early.
+
+use std::fmt;
+
+use rbench_transports::{Error, ErrorKind};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Side {
+    Client,
+    Server,
+}
+
+impl Side {
+    pub fn other(self) -> Self {
+        match self {
+            Self::Client => Self::Server,
+            Self::Server => Self::Client,
+        }
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Client => "client",
+            Self::Server => "server",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[error("{side}, {step}: {message}")]
+pub struct Failure {
+    pub side: Side,
+    pub step: String,
+    pub message: String,
+    pub hint: String,
+    pub kind: ErrorKind,
+}
+
+impl Failure {
+    pub fn new(side: Side, error: &Error) -> Self {
+        Self {
+            side,
+            step: error.step().to_owned(),
+            message: error.message().to_owned(),
+            hint: error.hint().unwrap_or("run `rbench doctor` on both hosts, and see `dmesg`").to_owned(),
+            kind: error.kind(),
+        }
+    }
+
+    /// The likelier root cause of the two: the earlier one, unless that is only a symptom.
+    pub(crate) fn root_cause(earlier: Option<Self>, later: Option<Self>) -> Option<Self> {
+        [earlier, later].into_iter().flatten().min_by_key(|failure| failure.kind == ErrorKind::Symptom)
+    }
+}

@@ -1,0 +1,31 @@
+//! The tests of rbench: from a [`Plan`] to a [`Report`].
+//!
+//! [`client`] and [`server`] agree on a plan over the control channel. Both then hand it to the
+//! one driver, which runs a workload on pinned workers. Nothing here prints.
+
+mod audit;
+pub mod client;
+mod control;
+mod driver;
+mod failure;
+mod interrupt;
+mod measure;
+pub mod plan;
+pub mod report;
+pub mod server;
+pub mod units;
+mod workloads;
+
+pub use control::Token;
+pub use driver::{Bare, Layer, Update};
+pub use failure::{Failure, Side};
+pub use interrupt::Interrupt;
+pub use plan::Plan;
+pub use report::Report;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The data stays usable after a panic elsewhere: what was measured must still be reported.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

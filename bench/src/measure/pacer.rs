@@ -1,0 +1,104 @@
+//! When the next request is due.
+
+use std::time::Duration;
+
+use rbench_transports::{Clock, Ticks};
+
+use crate::plan::Arrivals;
+
+pub(crate) trait Pace {
+    /// Whether the next request may go. A closed loop never calls `now`.
+    fn is_due(&self, now: impl FnOnce() -> Ticks) -> bool;
+
+    /// Moves on to the next request, and returns when this one was due, unless that is now.
+    fn take(&mut self) -> Option<Ticks>;
+
+    /// Whether a pass that is to end at `deadline` has no more to send at `now`.
+    fn is_over(&self, now: Ticks, deadline: Ticks) -> bool;
+}
+
+/// A request is due as soon as there is room for it.
+pub(crate) struct Closed;
+
+impl Pace for Closed {
+    #[inline]
+    fn is_due(&self, _: impl FnOnce() -> Ticks) -> bool {
+        true
+    }
+
+    #[inline]
+    fn take(&mut self) -> Option<Ticks> {
+        None
+    }
+
+    #[inline]
+    fn is_over(&self, now: Ticks, deadline: Ticks) -> bool {
+        now >= deadline
+    }
+}
+
+/// Requests fall due on a schedule that nothing can hold up, so a stall shows the queue behind it.
+pub(crate) struct Open {
+    start: Ticks,
+    /// Since `start`. It is fractional, so that rounding does not add up.
+    next: f64,
+    mean_gap: f64,
+    arrivals: Arrivals,
+    random: u64,
+    grace: Ticks,
+}
+
+impl Open {
+    /// How long a timed run goes on with requests that fell due before its end.
+    const GRACE: Duration = Duration::from_millis(500);
+
+    /// `phase`, from 0 to 1, staggers the workers of an even schedule.
+    pub fn new(clock: Clock, rate: f64, arrivals: Arrivals, phase: f64, seed: u64) -> Self {
+        let mean_gap = clock.ticks(Duration::from_secs(1)) as f64 / rate;
+        Self {
+            start: 0,
+            next: phase * mean_gap,
+            mean_gap,
+            arrivals,
+            random: seed | 1,
+            grace: clock.ticks(Self::GRACE),
+        }
+    }
+
+    #[must_use]
+    pub fn starting_at(self, start: Ticks) -> Self {
+        Self { start, ..self }
+    }
+
+    #[inline]
+    fn due(&self) -> Ticks {
+        self.start + self.next as Ticks
+    }
+
+    /// An exponential variate with a mean of one, from a xorshift generator.
+    fn exponential(&mut self) -> f64 {
+        self.random ^= self.random << 13;
+        self.random ^= self.random >> 7;
+        self.random ^= self.random << 17;
+        -(((self.random >> 11) + 1) as f64 / (1u64 << 53) as f64).ln()
+    }
+}
+
+impl Pace for Open {
+    #[inline]
+    fn is_due(&self, now: impl FnOnce() -> Ticks) -> bool {
+        now() >= self.due()
+    }
+
+    #[inline]
+    fn take(&mut self) -> Option<Ticks> {
+        let due = self.due();
+        self.next += self.mean_gap * if self.arrivals == Arrivals::Even { 1.0 } else { self.exponential() };
+        Some(due)
+    }
+
+    #[inline]
+    fn is_over(&self, now: Ticks, deadline: Ticks) -> bool {
+        self.due() >= deadline || now >= deadline.saturating_add(self.grace)
+    }
+}

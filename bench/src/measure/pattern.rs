@@ -1,0 +1,201 @@
+//! Test data that says which message it is, so that damaged, stale and misplaced data all show.
+
+use rbench_transports::{Ring, Span};
+use serde::{Deserialize, Serialize};
+
+use crate::Side;
+
+const SEQUENCE_BITS: u32 = 36;
+const EPOCH_BITS: u32 = 3;
+const SCRAMBLE: u64 = 0x9E37_79B9_7F4A_7C15;
+/// `SCRAMBLE` times this is one.
+const UNSCRAMBLE: u64 = 0xF1DE_83E1_9937_733D;
+/// From one word of a message to the next. It is odd, so no two words of a message are equal.
+const STRIDE: u64 = 0xD6E8_FEB8_6659_FD93;
+/// The ring is read and written through this much of the stack.
+const CHUNK_BYTES: usize = 2048;
+
+/// Names a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub author: Side,
+    /// A connection of the run, in 24 bits.
+    pub stream: u32,
+    /// Tells apart passes in which `sequence` starts again.
+    pub epoch: u32,
+    pub sequence: u64,
+}
+
+impl Stamp {
+    fn pack(self) -> u64 {
+        let origin = u64::from(self.stream) << 1 | u64::from(self.author == Side::Server);
+        let pass = origin << EPOCH_BITS | (u64::from(self.epoch) % (1 << EPOCH_BITS));
+        pass << SEQUENCE_BITS | (self.sequence % (1 << SEQUENCE_BITS))
+    }
+
+    fn unpack(bits: u64) -> Self {
+        let (pass, origin) = (bits >> SEQUENCE_BITS, bits >> (SEQUENCE_BITS + EPOCH_BITS));
+        Self {
+            author: if origin % 2 == 1 { Side::Server } else { Side::Client },
+            stream: (origin >> 1) as u32,
+            epoch: (pass % (1 << EPOCH_BITS)) as u32,
+            sequence: bits % (1 << SEQUENCE_BITS),
+        }
+    }
+}
+
+/// What was checked, and what was wrong.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Verification {
+    pub bytes: u64,
+    pub corrupt: u64,
+    pub first_corruption: Option<String>,
+}
+
+impl Verification {
+    #[must_use]
+    pub fn merged(self, other: Self) -> Self {
+        Self {
+            bytes: self.bytes.saturating_add(other.bytes),
+            corrupt: self.corrupt.saturating_add(other.corrupt),
+            first_corruption: self.first_corruption.or(other.first_corruption),
+        }
+    }
+}
+
+pub(crate) struct Verifier {
+    salt: u64,
+    side: Side,
+    chunks: Box<[[u8; CHUNK_BYTES]; 2]>,
+    pub found: Verification,
+}
+
+impl Verifier {
+    /// Both sides of a run have the same `salt`.
+    pub fn new(salt: u64, side: Side) -> Self {
+        Self { salt, side, chunks: Box::new([[0; CHUNK_BYTES]; 2]), found: Verification::default() }
+    }
+
+    /// The first word is the stamp, scrambled in a way that `identify` can undo.
+    fn first_word(&self, stamp: Stamp) -> u64 {
+        let word = (stamp.pack() ^ self.salt).wrapping_mul(SCRAMBLE);
+        word ^ (word >> 32)
+    }
+
+    fn stamp_of(&self, word: u64) -> Stamp {
+        Stamp::unpack((word ^ (word >> 32)).wrapping_mul(UNSCRAMBLE) ^ self.salt)
+    }
+
+    /// The stamp that the first eight bytes at `offset` claim.
+    pub fn identify(&self, ring: &Ring, offset: usize) -> Stamp {
+        self.stamp_of(read_word(ring, offset))
+    }
+
+    pub fn fill(&mut self, ring: &Ring, span: Span, stamp: Stamp) {
+        let mut word = self.first_word(stamp);
+        for start in (0..span.len).step_by(CHUNK_BYTES) {
+            ring.write(span.offset + start, generate(&mut self.chunks[0], span.len - start, &mut word));
+        }
+    }
+
+    /// Compares every byte, and returns whether all were right. `what` is the operation and its number.
+    pub fn check(&mut self, ring: &Ring, span: Span, stamp: Stamp, what: (&str, u64)) -> bool {
+        self.found.bytes += span.len as u64;
+        let mut word = self.first_word(stamp);
+        let [expected, arrived] = &mut *self.chunks;
+        for start in (0..span.len).step_by(CHUNK_BYTES) {
+            let expected = generate(expected, span.len - start, &mut word);
+            let arrived = &mut arrived[..expected.len()];
+            ring.read(span.offset + start, arrived);
+            if arrived != expected {
+                let at = arrived.iter().zip(expected).take_while(|(got, wanted)| got == wanted).count();
+                let (got, wanted) = (arrived[at], expected[at]);
+                let cause = self.diagnose(ring, span, start + at, stamp, got ^ wanted);
+                self.condemn(what, stamp.stream, span.len, start + at, (got, wanted), &cause);
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Checks the result of an atomic.
+    pub fn check_word(&mut self, ring: &Ring, offset: usize, wanted: u64, stamp: Stamp, what: &str) {
+        self.found.bytes += 8;
+        let got = read_word(ring, offset);
+        let bytes = got.to_ne_bytes().into_iter().zip(wanted.to_ne_bytes()).enumerate();
+        if let Some((at, pair)) = bytes.into_iter().find(|(_, (got, wanted))| got != wanted) {
+            self.condemn(
+                (what, stamp.sequence),
+                stamp.stream,
+                8,
+                at,
+                pair,
+                &format!("it returned {got:#x} for {wanted:#x}"),
+            );
+        }
+    }
+
+    #[cold]
+    fn condemn(
+        &mut self,
+        what: (&str, u64),
+        stream: u32,
+        length: usize,
+        at: usize,
+        (got, wanted): (u8, u8),
+        cause: &str,
+    ) {
+        self.found.corrupt += 1;
+        let (side, (what, sequence)) = (self.side, what);
+        self.found.first_corruption.get_or_insert_with(|| {
+            format!(
+                "{what} {sequence} of connection {stream}, as the {side} saw it: byte {at} of {length} is \
+                 {got:#04x} and should be {wanted:#04x}; {cause}"
+            )
+        });
+    }
+
+    /// Asks the first bad word which message it belongs to.
+    #[cold]
+    fn diagnose(&self, ring: &Ring, span: Span, at: usize, expected: Stamp, flipped: u8) -> String {
+        let index = at / 8;
+        let word = (8 * index + 8 <= span.len).then(|| read_word(ring, span.offset + 8 * index));
+        let origin = word.map(|word| self.stamp_of(word.wrapping_sub(STRIDE.wrapping_mul(index as u64))));
+        let expected = Stamp::unpack(expected.pack());
+        // A damaged word gives a random stamp, which is almost never this close.
+        let is_near = |it: &Stamp| {
+            it.stream.abs_diff(expected.stream) < 1 << 12 && it.sequence.abs_diff(expected.sequence) < 1 << 20
+        };
+        match origin.filter(is_near) {
+            _ if word == Some(0) => "nothing arrived there".into(),
+            Some(it) if it.author != expected.author => "nothing arrived there: it is stale".into(),
+            Some(it) if it.stream != expected.stream => {
+                format!("it is misplaced, from connection {}", it.stream)
+            }
+            Some(it) if it.epoch != expected.epoch || it.sequence < expected.sequence => {
+                format!("it is stale, from message {}", it.sequence)
+            }
+            Some(it) => format!("it is misplaced, from message {}", it.sequence),
+            None if flipped.count_ones() == 1 => "one bit has flipped".into(),
+            None => "it is damaged or out of place".into(),
+        }
+    }
+}
+
+fn read_word(ring: &Ring, offset: usize) -> u64 {
+    let mut bytes = [0; 8];
+    ring.read(offset, &mut bytes);
+    u64::from_le_bytes(bytes)
+}
+
+/// The next chunk of a message of which `left` bytes remain.
+#[inline]
+fn generate<'a>(chunk: &'a mut [u8; CHUNK_BYTES], left: usize, word: &mut u64) -> &'a [u8] {
+    let (length, mut next) = (left.min(CHUNK_BYTES), *word);
+    for bytes in chunk[..length.next_multiple_of(8)].chunks_exact_mut(8) {
+        bytes.copy_from_slice(&next.to_le_bytes());
+        next = next.wrapping_add(STRIDE);
+    }
+    *word = next;
+    &chunk[..length]
+}

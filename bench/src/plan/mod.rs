@@ -1,0 +1,317 @@
+//! What a run is to do. The client sends the whole plan, so the two ends cannot disagree.
+
+mod transaction;
+mod validate;
+
+use std::time::Duration;
+
+use rbench_transports::{
+    Fabric, Op, Service, Tuning,
+    route::{Demand, Wishes},
+};
+use serde::{Deserialize, Serialize};
+
+pub use self::transaction::{Step, parse_steps};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    #[serde(flatten)]
+    pub test: Test,
+    #[serde(flatten)]
+    pub path: Wishes,
+    #[serde(flatten)]
+    pub tuning: Tuning,
+    /// The port of the data connections. When given, the run ends by binding it again.
+    pub port: Option<u16>,
+    pub threads: u32,
+    /// Where to pin the workers; chosen near the NIC when empty.
+    pub cores: Vec<usize>,
+    pub server_cores: Vec<usize>,
+    /// The longest time without progress.
+    pub timeout_seconds: f64,
+    /// The first width of the result's intervals. It doubles as needed to keep their number small.
+    pub interval_seconds: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "test", rename_all = "snake_case")]
+pub enum Test {
+    Ping(Ping),
+    Latency(Latency),
+    Bandwidth(Transfer),
+    Churn(Churn),
+    Transaction(Transaction),
+    Lifecycle(Lifecycle),
+}
+
+/// How much to do.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Amount {
+    Count(u64),
+    Seconds(f64),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ping {
+    pub sizes: Vec<u64>,
+    #[serde(flatten)]
+    pub amount: Amount,
+    /// Report each round as it ends.
+    pub verbose: bool,
+}
+
+/// What latency and bandwidth have in common. What is `None` is chosen for each size.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transfer {
+    /// When empty, the test's default on the transport.
+    pub ops: Vec<Op>,
+    pub sizes: Vec<u64>,
+    /// For each operation and size, over all threads and both directions.
+    #[serde(flatten)]
+    pub amount: Amount,
+    /// For each worker.
+    pub warmup: Option<Amount>,
+    pub qps: u32,
+    pub depth: Option<u32>,
+    pub batch: Option<u32>,
+    pub inline: Option<u32>,
+    pub slots: Option<u32>,
+    pub sges: u32,
+    pub qp_type: Service,
+    pub srq: bool,
+    /// Sleep until a completion event instead of polling.
+    pub events: bool,
+    pub bidirectional: bool,
+    pub verify: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Latency {
+    #[serde(flatten)]
+    pub transfer: Transfer,
+    /// Operations a second, one open-loop point for each. When empty, the loop is closed.
+    pub rates: Vec<f64>,
+    pub arrivals: Arrivals,
+    /// A stream that runs meanwhile, on QPs and a worker of its own.
+    pub load: Option<Load>,
+    /// Hand out the histogram of each interval as the run goes.
+    pub interval_histograms: bool,
+}
+
+/// How the requests of an open loop are spaced.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Arrivals {
+    #[default]
+    Even,
+    Poisson,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Load {
+    pub op: Op,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Churn {
+    #[serde(flatten)]
+    pub amount: Amount,
+    pub size: u64,
+    /// Handshakes in flight on each thread.
+    pub parallel: u32,
+    pub hold: bool,
+    pub rebind_every: Option<u64>,
+    pub close: Close,
+}
+
+/// Who ends each of churn's connections, and how.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Close {
+    #[default]
+    Client,
+    Server,
+    /// The client destroys it without a disconnect.
+    Abrupt,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transaction {
+    pub steps: Vec<Step>,
+    /// Passes over the steps, on each endpoint.
+    #[serde(flatten)]
+    pub amount: Amount,
+    pub warmup: u64,
+    pub qps: u32,
+    pub verify: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lifecycle {
+    /// The checks to run; all when empty.
+    pub only: Vec<String>,
+}
+
+impl Plan {
+    pub const CHURN_PORT: u16 = 9991;
+
+    /// `test`, with every other setting at its default.
+    pub fn new(test: Test) -> Self {
+        Self {
+            port: matches!(test, Test::Churn(_)).then_some(Self::CHURN_PORT),
+            test,
+            path: Wishes::default(),
+            tuning: Tuning::default(),
+            threads: 1,
+            cores: Vec::new(),
+            server_cores: Vec::new(),
+            timeout_seconds: 10.0,
+            interval_seconds: 0.1,
+        }
+    }
+
+    pub fn timeout(&self) -> Duration {
+        seconds(self.timeout_seconds)
+    }
+
+    pub fn interval(&self) -> Duration {
+        seconds(self.interval_seconds)
+    }
+
+    pub fn transfer(&self) -> Option<&Transfer> {
+        match &self.test {
+            Test::Latency(latency) => Some(&latency.transfer),
+            Test::Bandwidth(transfer) => Some(transfer),
+            _ => None,
+        }
+    }
+
+    pub fn transfer_mut(&mut self) -> Option<&mut Transfer> {
+        match &mut self.test {
+            Test::Latency(latency) => Some(&mut latency.transfer),
+            Test::Bandwidth(transfer) => Some(transfer),
+            _ => None,
+        }
+    }
+
+    /// What the test needs of the way that connections are made.
+    pub(crate) fn demand(&self) -> Demand<'static> {
+        match self.transfer().map(|transfer| transfer.qp_type) {
+            _ if self.test.is_about_connections() => Demand::CmWherePresent(self.test.name()),
+            Some(Service::Uc) => Demand::Direct("--qp-type uc"),
+            Some(Service::Ud) => Demand::Direct("--qp-type ud"),
+            _ => self.tuning.needs_direct().map_or(Demand::Nothing, Demand::Direct),
+        }
+    }
+
+    /// Fills in what had to wait until the fabric was known.
+    pub(crate) fn settle(&mut self, fabric: Fabric) {
+        self.path.transport = Some(fabric);
+        let writes = matches!(self.test, Test::Bandwidth(_)) && fabric != Fabric::Tcp;
+        if let Some(transfer) = self.transfer_mut().filter(|transfer| transfer.ops.is_empty()) {
+            transfer.ops = vec![if writes && transfer.qp_type != Service::Ud { Op::Write } else { Op::Send }];
+        }
+    }
+}
+
+impl Test {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Ping(_) => "ping",
+            Self::Latency(_) => "latency",
+            Self::Bandwidth(_) => "bandwidth",
+            Self::Churn(_) => "churn",
+            Self::Transaction(_) => "transaction",
+            Self::Lifecycle(_) => "lifecycle",
+        }
+    }
+
+    pub(crate) fn is_about_connections(&self) -> bool {
+        matches!(self, Self::Churn(_) | Self::Lifecycle(_))
+    }
+
+    pub(crate) fn audits_leaks(&self) -> bool {
+        self.is_about_connections() || matches!(self, Self::Transaction(_))
+    }
+}
+
+impl Amount {
+    /// The part that falls to number `index` of `parties`. Time is not divided.
+    pub(crate) fn share(self, index: usize, parties: usize) -> Self {
+        match self {
+            Self::Count(count) => Self::Count(share(count, index, parties)),
+            time => time,
+        }
+    }
+}
+
+pub(crate) fn share(count: u64, index: usize, parties: usize) -> u64 {
+    count / parties as u64 + u64::from((index as u64) < count % parties as u64)
+}
+
+pub(crate) fn seconds(seconds: f64) -> Duration {
+    Duration::try_from_secs_f64(seconds).unwrap_or_default()
+}
+
+impl Default for Ping {
+    fn default() -> Self {
+        Self { sizes: vec![64], amount: Amount::Count(10), verbose: false }
+    }
+}
+
+impl Default for Transfer {
+    /// As for bandwidth.
+    fn default() -> Self {
+        Self {
+            ops: Vec::new(),
+            sizes: vec![64 << 10],
+            amount: Amount::Seconds(1.0),
+            warmup: None,
+            qps: 1,
+            depth: None,
+            batch: None,
+            inline: None,
+            slots: None,
+            sges: 1,
+            qp_type: Service::Rc,
+            srq: false,
+            events: false,
+            bidirectional: false,
+            verify: false,
+        }
+    }
+}
+
+impl Default for Latency {
+    fn default() -> Self {
+        Self {
+            transfer: Transfer { sizes: vec![64], ..Transfer::default() },
+            rates: Vec::new(),
+            arrivals: Arrivals::Even,
+            load: None,
+            interval_histograms: false,
+        }
+    }
+}
+
+impl Default for Churn {
+    fn default() -> Self {
+        Self {
+            amount: Amount::Count(1000),
+            size: 64,
+            parallel: 1,
+            hold: false,
+            rebind_every: None,
+            close: Close::Client,
+        }
+    }
+}
+
+impl Default for Transaction {
+    fn default() -> Self {
+        let steps = [crate::Side::Client, crate::Side::Server].map(Step::send_by).to_vec();
+        Self { steps, amount: Amount::Count(1000), warmup: 0, qps: 1, verify: false }
+    }
+}

@@ -1,0 +1,168 @@
+//! Refuses a plan that makes no sense on any fabric. The server trusts no other check.
+
+use std::{fmt::Display, ops::RangeInclusive};
+
+use rbench_transports::{Op, Service};
+
+use super::{Amount, Churn, Latency, Plan, Test, Transfer, transaction};
+use crate::workloads::lifecycle;
+
+type Verdict = Result<(), String>;
+
+const SIZES: RangeInclusive<u64> = 1..=1 << 30;
+const QPS: RangeInclusive<u32> = 1..=1 << 16;
+const MOST_POINTS: usize = 256;
+
+fn within<T: PartialOrd + Display>(flag: &str, value: T, range: RangeInclusive<T>) -> Verdict {
+    require(
+        range.contains(&value),
+        format!("{flag} must be from {} to {}, not {value}", range.start(), range.end()),
+    )
+}
+
+fn optional<T: PartialOrd + Display>(flag: &str, value: Option<T>, range: RangeInclusive<T>) -> Verdict {
+    value.map_or(Ok(()), |value| within(flag, value, range))
+}
+
+fn require(holds: bool, otherwise: impl Into<String>) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+impl Plan {
+    /// The message names the flag to change.
+    pub fn validate(&self) -> Verdict {
+        within("--threads", self.threads, 1..=1024)?;
+        within("--timeout, in seconds,", self.timeout_seconds, 0.1..=3600.0)?;
+        within("--interval, in seconds,", self.interval_seconds, 0.001..=86400.0)?;
+        optional("--port", self.port, 1..=u16::MAX)?;
+        self.validate_path()?;
+        match &self.test {
+            Test::Ping(ping) => sizes(&ping.sizes).and(amount("--count", ping.amount)),
+            Test::Latency(latency) => latency.validate(),
+            Test::Bandwidth(transfer) => transfer.validate(1),
+            Test::Churn(churn) => churn.validate(),
+            Test::Transaction(it) => {
+                within("--qps", it.qps, QPS)?;
+                within("--warmup", it.warmup, 0..=1 << 32)?;
+                amount("--count", it.amount).and(transaction::validate(&it.steps))
+            }
+            Test::Lifecycle(it) => it.only.iter().try_for_each(|name| {
+                let known: Vec<_> = lifecycle::names().collect();
+                require(
+                    known.contains(&name.as_str()),
+                    format!("no check is called `{name}`; there are {}", known.join(", ")),
+                )
+            }),
+        }
+    }
+
+    fn validate_path(&self) -> Verdict {
+        let (path, tuning) = (&self.path, &self.tuning);
+        let is_mtu = |mtu: u32| mtu.is_power_of_two() && (256..=4096).contains(&mtu);
+        require(tuning.mtu.is_none_or(is_mtu), "--mtu must be 256, 512, 1024, 2048 or 4096")?;
+        optional("--service-level", tuning.service_level, 0..=15)?;
+        optional("--qp-timeout", tuning.qp_timeout, 0..=31)?;
+        optional("--retries", tuning.retries, 0..=7)?;
+        if let Some(flag) = tuning.needs_direct().filter(|_| self.test.is_about_connections()) {
+            return Err(format!("{} tests rdma_cm, which has no setting for {flag}", self.test.name()));
+        }
+        let names_rdma = path.device.is_some()
+            || path.server_device.is_some()
+            || path.gid_index.is_some()
+            || path.connect.is_some();
+        match path.transport {
+            Some(fabric) if names_rdma && !fabric.is_rdma() => {
+                Err(format!("--device, --gid-index and --connect are for RDMA devices, not for {fabric}"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+fn sizes(sizes: &[u64]) -> Verdict {
+    within("the number of sizes", sizes.len(), 1..=MOST_POINTS)?;
+    sizes.iter().try_for_each(|size| within("--size, in bytes,", *size, SIZES))
+}
+
+fn amount(count_flag: &str, amount: Amount) -> Verdict {
+    match amount {
+        Amount::Count(count) => within(count_flag, count, 1..=1 << 40),
+        Amount::Seconds(seconds) => within("--duration, in seconds,", seconds, 0.001..=31_536_000.0),
+    }
+}
+
+impl Transfer {
+    fn validate(&self, points_per_size: usize) -> Verdict {
+        sizes(&self.sizes).and(amount("--count", self.amount))?;
+        let points = self.ops.len().max(1) * self.sizes.len() * points_per_size;
+        within("the number of operations times sizes times rates", points, 1..=MOST_POINTS)?;
+        match self.warmup {
+            Some(Amount::Count(count)) => within("--warmup", count, 0..=1 << 40)?,
+            Some(Amount::Seconds(seconds)) => within("--warmup, in seconds,", seconds, 0.0..=86400.0)?,
+            None => {}
+        }
+        within("--qps", self.qps, QPS)?;
+        within("--sges", self.sges, 1..=32)?;
+        optional("--depth", self.depth, 1..=1 << 15)?;
+        optional("--batch", self.batch, 1..=self.depth.unwrap_or(1 << 12))?;
+        optional("--inline", self.inline, 0..=1024)?;
+        optional("--slots", self.slots, 1..=1 << 16)?;
+        require(
+            self.sizes.iter().all(|size| *size >= self.sges.into()),
+            "--size must be at least one byte for each of --sges",
+        )?;
+        require(
+            !(self.verify && self.slots.is_some()),
+            "--verify needs a slot for each request in flight: use --depth, not --slots",
+        )?;
+        require(!(self.srq && self.qp_type.is_lossy()), "--srq goes with --qp-type rc only")?;
+        let is_verifiable = self.qp_type == Service::Ud || self.ops == [Op::Send];
+        require(
+            !(self.verify && self.qp_type.is_lossy())
+                || (is_verifiable && self.sizes.iter().all(|size| *size >= 8)),
+            "where messages may be lost, --verify needs --op send and a --size of 8 or more, to tell which arrived",
+        )
+    }
+}
+
+impl Latency {
+    fn validate(&self) -> Verdict {
+        let transfer = &self.transfer;
+        transfer.validate(self.rates.len().max(1))?;
+        self.rates.iter().try_for_each(|rate| within("--rate", *rate, 0.01..=1e9))?;
+        optional("the size of --load", self.load.map(|load| load.size), SIZES)?;
+        require(
+            transfer.batch.is_none_or(|batch| batch == 1),
+            "latency posts each request alone: leave out --batch",
+        )?;
+        require(
+            transfer.slots.is_none(),
+            "latency has a slot for each request in flight: use --depth, not --slots",
+        )?;
+        require(
+            !transfer.qp_type.is_lossy() || transfer.depth.is_none_or(|depth| depth == 1),
+            "where messages may be lost, latency keeps one in flight: leave out --depth",
+        )?;
+        require(
+            !(transfer.events && transfer.ops.contains(&Op::Write) && !transfer.verify),
+            "a WRITE makes no completion where it lands, so --events has nothing to wait for: use --op write-imm",
+        )?;
+        require(
+            !transfer.events || self.rates.is_empty(),
+            "--rate needs polling to keep time: leave out --events",
+        )
+    }
+}
+
+impl Churn {
+    fn validate(&self) -> Verdict {
+        amount("--conns", self.amount)?;
+        within("--size, in bytes,", self.size, 1..=1 << 20)?;
+        within("--parallel", self.parallel, 1..=4096)?;
+        optional("--rebind-every", self.rebind_every, 1..=1 << 40)?;
+        match self.amount {
+            Amount::Count(count) if self.hold => within("--conns, with --hold,", count, 1..=1_000_000),
+            _ => require(!self.hold, "--hold needs --conns, not --duration"),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Puts the two sides' findings together.
+
+use std::{collections::BTreeSet, time::SystemTime};
+
+use rbench_transports::{ConnectMode, Op};
+
+use super::{Connections, Point, Report, Verdict};
+use crate::{
+    Failure, Plan,
+    driver::Findings,
+    measure::{Label, Tally},
+    plan::Test,
+};
+
+pub(crate) fn assemble(
+    plan: Plan,
+    started: SystemTime,
+    mut client: Findings,
+    mut server: Findings,
+) -> Report {
+    let numbers: BTreeSet<_> = client.points.keys().chain(server.points.keys()).copied().collect();
+    let points = numbers.into_iter().filter_map(|number| {
+        let (ours, theirs) = (
+            client.points.remove(&number).unwrap_or_default(),
+            server.points.remove(&number).unwrap_or_default(),
+        );
+        Some(Point {
+            load: point(ours.load, theirs.load).map(Box::new),
+            ..point(ours.measured, theirs.measured)?
+        })
+    });
+    let points = points.collect();
+    // A server that is interrupted is, to its client, a peer that was lost.
+    let verdict = if client.was_interrupted { Verdict::Interrupted } else { Verdict::Pass };
+    let mut report = Report {
+        verdict,
+        points,
+        connections: client.churn.map(|tally| Connections::new(tally, server.churn.unwrap_or_default())),
+        port: server.port,
+        probes: client.probes,
+        error: Failure::root_cause(client.failure, server.failure),
+        client: Some(client.host),
+        server: Some(server.host),
+        ..Report::empty(plan, started)
+    };
+    add_link_shares(&mut report);
+    make_plan_effective(&mut report);
+    report.judge();
+    report
+}
+
+fn point(client: Option<(Label, Tally)>, server: Option<(Label, Tally)>) -> Option<Point> {
+    let ((label, client), (their_label, server)) = (client.unzip(), server.unzip());
+    Point::new(label.or(their_label)?, client.unwrap_or_default(), server.unwrap_or_default())
+}
+
+fn add_link_shares(report: &mut Report) {
+    let Some(rate) = report.link_rate_gbit().filter(|_| matches!(report.plan.test, Test::Bandwidth(_)))
+    else {
+        return;
+    };
+    for point in &mut report.points {
+        point.link_share =
+            point.gbit_per_second.map(|gbit| gbit / rate / point.directions.len().max(1) as f64);
+    }
+}
+
+/// Fills in what was chosen for the user, where it was the same throughout.
+fn make_plan_effective(report: &mut Report) {
+    let link = report.client.as_ref().and_then(|host| host.link.as_ref());
+    if let Some(link) = link {
+        report.plan.path.transport = Some(link.transport);
+        report.plan.path.connect = Some(link.connect).filter(|mode| *mode != ConnectMode::Socket);
+    }
+    let device = |host: &Option<super::Host>| host.as_ref()?.nic.as_ref().map(|nic| nic.name.to_string());
+    (report.plan.path.device, report.plan.path.server_device) =
+        (device(&report.client), device(&report.server));
+    let is_stream = matches!(report.plan.test, Test::Bandwidth(_));
+    let shape = report
+        .points
+        .first()
+        .and_then(|point| point.shape)
+        .filter(|first| report.points.iter().all(|it| it.shape == Some(*first)));
+    if let Some((transfer, shape)) = report.plan.transfer_mut().zip(shape).filter(|_| report.error.is_none())
+    {
+        (transfer.depth, transfer.batch, transfer.inline) =
+            (Some(shape.depth), Some(shape.batch), Some(shape.inline));
+        transfer.slots = (is_stream && !transfer.verify).then_some(shape.slots);
+        if transfer.ops.iter().all(|op: &Op| op.is_atomic()) {
+            transfer.sizes = vec![8];
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! The checks that decide the verdict.
+
+use rbench_transports::ConnectMode;
+
+use super::{Check, Probe, Report, Status, Verdict};
+use crate::{
+    Side,
+    plan::Test,
+    units::{count, nanos, rough_bytes},
+};
+
+pub(super) const COMPLETED: &str = "completed";
+const ENDED_EARLY: &str = "the run ended before this could be checked";
+/// How many leaks of a host are spelled out. The report's `audit` has more.
+const LEAKS_IN_DETAIL: usize = 8;
+
+pub(super) fn all(report: &Report) -> Vec<Check> {
+    let probes = report.probes.iter().map(probe);
+    let own = [
+        data_intact(report),
+        delivered(report),
+        connections_succeeded(report),
+        port_reusable(report),
+        no_leaks(report),
+    ];
+    [completed(report)].into_iter().chain(probes).chain(own.into_iter().flatten()).collect()
+}
+
+fn completed(report: &Report) -> Check {
+    match &report.error {
+        _ if report.verdict == Verdict::Interrupted => Check::new(COMPLETED, Status::Skip, "interrupted"),
+        Some(error) => Check::new(COMPLETED, Status::Fail, error.to_string()),
+        None => Check::new(COMPLETED, Status::Pass, "no error and no stall on either host"),
+    }
+}
+
+fn probe(Probe { name, proves, status, detail }: &Probe) -> Check {
+    let detail = match status {
+        _ if detail.is_empty() => proves.clone(),
+        Status::Pass => format!("{proves} ({detail})"),
+        Status::Fail => format!("{detail} (this should prove that {proves})"),
+        Status::Skip => detail.clone(),
+    };
+    Check::new(name, *status, detail)
+}
+
+fn data_intact(report: &Report) -> Option<Check> {
+    let is_wanted = match &report.plan.test {
+        Test::Ping(_) | Test::Churn(_) => true,
+        Test::Transaction(it) => it.verify,
+        _ => report.plan.transfer().is_some_and(|transfer| transfer.verify),
+    };
+    let points = report
+        .points
+        .iter()
+        .map(|it| (it.verified_bytes.unwrap_or(0), it.corrupt_operations.unwrap_or(0), &it.first_corruption));
+    let findings: Vec<_> = points
+        .chain(
+            report
+                .connections
+                .iter()
+                .map(|it| (it.verified_bytes, it.corrupt_messages, &it.first_corruption)),
+        )
+        .collect();
+    let (bytes, corrupt) = findings
+        .iter()
+        .fold((0u64, 0u64), |all, it| (all.0.saturating_add(it.0), all.1.saturating_add(it.1)));
+    let (status, detail) = match findings.iter().find_map(|it| it.2.as_ref()) {
+        Some(first) => (
+            Status::Fail,
+            format!("{} corrupt, with {} checked; the first: {first}", count(corrupt), rough_bytes(bytes)),
+        ),
+        None if bytes == 0 => (Status::Skip, ENDED_EARLY.into()),
+        None => (Status::Pass, format!("every byte of {} was compared", rough_bytes(bytes))),
+    };
+    is_wanted.then(|| Check::new("data_intact", status, detail))
+}
+
+/// UC and UD may lose messages, so loss is only a warning, unless nothing gets through.
+fn delivered(report: &Report) -> Option<Check> {
+    let lost = report.points.iter().filter_map(|point| point.lost_operations).reduce(u64::saturating_add)?;
+    Some(match report.points.iter().find(|point| point.operations == 0) {
+        Some(point) => {
+            Check::new("delivered", Status::Fail, format!("every message of {} was lost", point.title()))
+        }
+        None => Check::new("delivered", Status::Pass, format!("{} lost", count(lost))),
+    })
+}
+
+fn connections_succeeded(report: &Report) -> Option<Check> {
+    let (it, name) = (report.connections.as_ref()?, "connections_succeeded");
+    let causes: Vec<_> = (it.failures.iter())
+        .map(|failure| {
+            format!(
+                "{} at {} on the {}: {}",
+                count(failure.count),
+                failure.stage.name(),
+                failure.side,
+                failure.cause
+            )
+        })
+        .collect();
+    Some(match causes.is_empty() {
+        false => Check::new(
+            name,
+            Status::Fail,
+            format!("{} of {} failed; {}", count(it.failed), count(it.requested), causes.join("; ")),
+        ),
+        true if it.established == 0 => Check::new(name, Status::Skip, ENDED_EARLY),
+        true => {
+            Check::new(name, Status::Pass, format!("{} of {}", count(it.established), count(it.requested)))
+        }
+    })
+}
+
+fn port_reusable(report: &Report) -> Option<Check> {
+    let (name, number) = ("port_reusable", report.plan.port?);
+    let is_direct = report.plan.path.connect == Some(ConnectMode::Direct);
+    let Some(port) = &report.port else {
+        let reason = if is_direct {
+            "direct connections bind no port: their addresses go over the control channel"
+        } else {
+            ENDED_EARLY
+        };
+        return Some(Check::new(name, Status::Skip, reason));
+    };
+    let took = nanos(port.slowest_rebind_ns.unwrap_or(0) as f64);
+    let (status, detail) = match (&port.failure, port.accepted_again) {
+        (Some(failure), _) => (Status::Fail, failure.clone()),
+        (None, Some(false)) if report.verdict != Verdict::Interrupted => {
+            (Status::Fail, format!("port {number} was bound again, but no connection got through it"))
+        }
+        (None, Some(true)) if port.rebinds == 1 => {
+            (Status::Pass, format!("port {number} was bound again in {took}, and accepted a connection"))
+        }
+        (None, Some(true)) => (
+            Status::Pass,
+            format!(
+                "port {number} was bound again {} times, in {took} at most, and accepted connections",
+                port.rebinds
+            ),
+        ),
+        (None, _) => (Status::Skip, ENDED_EARLY.into()),
+    };
+    Some(Check::new(name, status, detail))
+}
+
+fn no_leaks(report: &Report) -> Option<Check> {
+    let name = "no_leaks";
+    if !report.plan.test.audits_leaks() {
+        return None;
+    }
+    let audits: Vec<_> =
+        report.hosts().filter_map(|(side, host)| Some((side, host.audit.as_ref()?))).collect();
+    let describe = |(side, audit): &(Side, &super::Audit)| {
+        // One of each kind first, so that a flood of one does not hide the others.
+        let mut leaks: Vec<_> = audit.leaks.iter().enumerate().collect();
+        leaks.sort_by_key(|(at, leak)| {
+            at - audit.leaks.iter().position(|it| it.kind == leak.kind).unwrap_or(0)
+        });
+        let listed: Vec<_> = leaks.iter().take(LEAKS_IN_DETAIL).map(|(_, leak)| leak.to_string()).collect();
+        format!("the {side} kept {}: {}", audit.summary(), listed.join("; "))
+    };
+    let leaks: Vec<_> = audits.iter().filter(|(_, audit)| !audit.leaks.is_empty()).map(describe).collect();
+    let gaps: Vec<_> = audits
+        .iter()
+        .flat_map(|(side, audit)| audit.gaps.iter().map(move |gap| format!("on the {side}, {gap}")))
+        .collect();
+    let counted = if report.transport().is_some_and(|it| it.is_rdma()) {
+        "cm_id, QP, CQ, MR, PD or descriptor"
+    } else {
+        "descriptor"
+    };
+    Some(match audits.len() {
+        _ if !leaks.is_empty() => Check::new(name, Status::Fail, leaks.join(". And ")),
+        0 | 1 => Check::new(name, Status::Skip, ENDED_EARLY),
+        _ if audits.iter().any(|(_, audit)| !audit.is_conclusive) => {
+            Check::new(name, Status::Skip, gaps.join("; "))
+        }
+        _ => Check::new(
+            name,
+            Status::Pass,
+            [vec![format!("the kernel holds no {counted} of this run on either host")], gaps]
+                .concat()
+                .join("; "),
+        ),
+    })
+}

@@ -1,0 +1,136 @@
+//! What a report says of connections and ports.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Interval, Latency, Meaning, Status, point::per_second};
+use crate::{Side, workloads::churn::ChurnTally};
+
+/// The life of one of churn's connections.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// From creating the id. Only rdma_cm has this stage and the next.
+    ResolveAddress,
+    ResolveRoute,
+    CreateQp,
+    Connect,
+    /// A verified message each way.
+    Exchange,
+    /// Open and idle, under `--hold`. It can fail, but is not timed.
+    Hold,
+    Disconnect,
+    Destroy,
+    /// The sum of the others.
+    Total,
+}
+
+impl Stage {
+    pub const ALL: [Self; 9] = [
+        Self::ResolveAddress,
+        Self::ResolveRoute,
+        Self::CreateQp,
+        Self::Connect,
+        Self::Exchange,
+        Self::Hold,
+        Self::Disconnect,
+        Self::Destroy,
+        Self::Total,
+    ];
+
+    pub fn name(self) -> &'static str {
+        [
+            "resolve_address",
+            "resolve_route",
+            "create_qp",
+            "connect",
+            "exchange",
+            "hold",
+            "disconnect",
+            "destroy",
+            "total",
+        ][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ConnectionFailure {
+    pub side: Side,
+    pub stage: Stage,
+    pub cause: String,
+    pub count: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Connections {
+    pub requested: u64,
+    /// Those that went through every stage.
+    pub established: u64,
+    /// As the client counts them. `failures` has the server's view too.
+    pub failed: u64,
+    pub seconds: f64,
+    pub per_second: Option<f64>,
+    pub most_open: u64,
+    pub stages_ns: BTreeMap<Stage, Latency>,
+    pub failures: Vec<ConnectionFailure>,
+    pub verified_bytes: u64,
+    pub corrupt_messages: u64,
+    pub first_corruption: Option<String>,
+    pub intervals: Vec<Interval>,
+    /// The one with the lowest rate.
+    pub worst_interval: Option<Interval>,
+}
+
+impl Connections {
+    pub(super) fn new(client: ChurnTally, server: ChurnTally) -> Self {
+        let (established, seconds) = (client.completed.operations(), client.completed.seconds());
+        let stages =
+            client.stages.iter().chain(client.completed.latency.iter().map(|total| (&Stage::Total, total)));
+        let intervals = Interval::all(client.completed.timeline.as_ref(), seconds);
+        let verification = client.verification.merged(server.verification);
+        Self {
+            requested: client.requested,
+            established,
+            failed: client.failures.iter().fold(0, |all, failure| all.saturating_add(failure.count)),
+            seconds,
+            per_second: per_second(established, seconds),
+            most_open: client.most_open,
+            stages_ns: stages
+                .map(|(stage, times)| (*stage, Latency::new(times, Meaning::RoundTrip)))
+                .collect(),
+            failures: [client.failures, server.failures].concat(),
+            verified_bytes: verification.bytes,
+            corrupt_messages: verification.corrupt,
+            first_corruption: verification.first_corruption,
+            worst_interval: Interval::slowest(&intervals),
+            intervals,
+        }
+    }
+}
+
+/// What happened when the server destroyed its listener and bound the port again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortReuse {
+    pub number: u16,
+    pub rebinds: u64,
+    /// From destroying a listener until the next one listened.
+    pub slowest_rebind_ns: Option<u64>,
+    /// Whether the last listener accepted a connection and its message.
+    pub accepted_again: Option<bool>,
+    pub failure: Option<String>,
+}
+
+impl PortReuse {
+    pub(crate) fn new(number: u16) -> Self {
+        Self { number, rebinds: 0, slowest_rebind_ns: None, accepted_again: None, failure: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Probe {
+    pub name: String,
+    pub proves: String,
+    pub status: Status,
+    pub detail: String,
+}

@@ -1,0 +1,121 @@
+//! What a report says of each of its two hosts.
+
+use std::collections::BTreeMap;
+
+use rbench_transports::{
+    Clock, Link,
+    host::{
+        Cpu, Inventory, Port, Sysfs,
+        counters::{self, Counters, Trouble},
+        resources::{Kind, Resource},
+    },
+    route::End,
+};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Host {
+    pub host: String,
+    pub kernel: String,
+    /// Read back from the first connection; absent if none was made.
+    #[serde(flatten)]
+    pub link: Option<Link>,
+    /// One for each worker.
+    pub cores: Vec<usize>,
+    /// Where a spinning worker had company.
+    pub shared_cores: Vec<usize>,
+    /// Where a spinning worker was on another NUMA node than the NIC.
+    pub remote_cores: Vec<usize>,
+    /// The frequency governors of the spinning workers' cores.
+    pub governors: Vec<String>,
+    pub clock: Option<ClockFacts>,
+    pub nic: Option<Port>,
+    /// How far each counter moved. They count all users of the port.
+    pub counters: Option<Counters>,
+    /// What the device reported on its own.
+    pub alarms: Vec<String>,
+    pub audit: Option<Audit>,
+}
+
+impl Host {
+    pub(crate) fn new(inventory: &Inventory, end: &End) -> Self {
+        let mut nic = end.port.as_ref().and_then(|name| inventory.port(name)).cloned();
+        // A table can have hundreds of entries; the one in use is what matters.
+        nic.iter_mut().for_each(|nic| nic.gids.retain(|gid| Some(gid.index) == end.gid_index));
+        Self { host: inventory.host.clone(), kernel: inventory.kernel.clone(), nic, ..Self::default() }
+    }
+
+    pub(crate) fn note_cores(
+        &mut self,
+        cores: Vec<usize>,
+        spinning: impl Iterator<Item = usize>,
+        sysfs: &Sysfs,
+    ) {
+        self.cores = cores;
+        let nic_node = self.nic.as_ref().and_then(|nic| nic.numa_node);
+        for core in spinning.collect::<std::collections::BTreeSet<_>>() {
+            if nic_node.zip(Cpu::read(sysfs, core).numa_node).is_some_and(|(nic, own)| nic != own) {
+                self.remote_cores.push(core);
+            }
+            let governor = Cpu::governor(sysfs, core).filter(|name| !self.governors.contains(name));
+            self.governors.extend(governor);
+        }
+    }
+
+    /// The counters that mean trouble and have moved.
+    pub fn troubles(&self) -> impl Iterator<Item = (Trouble, &str, u64)> {
+        let moved = self.counters.iter().flatten().filter(|counter| *counter.1 > 0);
+        moved.filter_map(|(name, change)| Some((counters::trouble(name)?, name.as_str(), *change)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClockFacts {
+    /// `tsc` or `monotonic`.
+    pub name: String,
+    /// What one reading takes. Every latency sample includes about one.
+    pub cost_ns: f64,
+    /// The counter behind the kernel's own clocks.
+    pub kernel_source: Option<String>,
+}
+
+impl ClockFacts {
+    pub(crate) fn of(clock: Clock) -> Self {
+        Self { name: clock.name().into(), cost_ns: clock.cost_ns(), kernel_source: Clock::kernel_source() }
+    }
+}
+
+/// What the kernel still held for the run on one host, after the run had destroyed everything.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Audit {
+    pub counts: BTreeMap<Kind, u64>,
+    /// The first few of each kind, listeners first.
+    pub leaks: Vec<Resource>,
+    /// Whether finding nothing proves anything.
+    pub is_conclusive: bool,
+    /// What could not be counted, and why.
+    pub gaps: Vec<String>,
+}
+
+impl Audit {
+    const LISTED_OF_A_KIND: u64 = 32;
+
+    pub fn new(mut leaks: Vec<Resource>, is_conclusive: bool, gaps: Vec<String>) -> Self {
+        leaks.sort_by_key(|it| (it.kind, !it.holds_a_port(), it.id));
+        let mut counts = BTreeMap::new();
+        leaks.retain(|it| {
+            *counts.entry(it.kind).and_modify(|count| *count += 1).or_insert(1) <= Self::LISTED_OF_A_KIND
+        });
+        Self { counts, leaks, is_conclusive, gaps }
+    }
+
+    /// Such as `2 cm_id, 1 qp`.
+    pub fn summary(&self) -> String {
+        self.counts
+            .iter()
+            .map(|(kind, count)| format!("{count} {}", kind.name()))
+            .collect::<Vec<_>>()
+            .join(", ")
+    }
+}

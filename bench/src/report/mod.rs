@@ -1,0 +1,185 @@
+//! The result of a run. It holds facts; checks, warnings and the verdict are pure functions of them.
+
+mod assemble;
+mod checks;
+mod connections;
+mod host;
+mod point;
+mod warnings;
+
+use std::time::SystemTime;
+
+use rbench_transports::{ErrorKind, Fabric};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::assemble::assemble;
+pub use self::{
+    connections::{ConnectionFailure, Connections, PortReuse, Probe, Stage},
+    host::{Audit, ClockFacts, Host},
+    point::{Direction, Interval, Latency, Meaning, Point, Shape, Thread},
+    warnings::{Warning, WarningKind},
+};
+use crate::{Failure, Plan, Side};
+
+/// The version of the JSON format. Keys may be added without changing it.
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub schema: u32,
+    pub test: String,
+    pub verdict: Verdict,
+    /// The client's version of rbench.
+    pub rbench: String,
+    /// In RFC 3339 form.
+    pub started: String,
+    /// The effective settings, enough to repeat the run.
+    pub plan: Plan,
+    pub client: Option<Host>,
+    pub server: Option<Host>,
+    pub points: Vec<Point>,
+    pub connections: Option<Connections>,
+    pub port: Option<PortReuse>,
+    /// What each of lifecycle's checks found.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub probes: Vec<Probe>,
+    pub checks: Vec<Check>,
+    pub warnings: Vec<Warning>,
+    pub error: Option<Failure>,
+}
+
+/// In rising order of precedence, for a verdict over several runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    /// It could not start.
+    Error,
+    /// The system under test failed.
+    Fail,
+    Interrupted,
+}
+
+impl Verdict {
+    pub fn exit_status(self) -> u8 {
+        match self {
+            Self::Pass => 0,
+            Self::Fail => 1,
+            Self::Error => 3,
+            Self::Interrupted => 130,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Fail => "fail",
+            Self::Error => "error",
+            Self::Interrupted => "interrupted",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Pass,
+    Fail,
+    Skip,
+}
+
+impl Status {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pass => "pass",
+            Self::Fail => "fail",
+            Self::Skip => "skip",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub status: Status,
+    /// The evidence, or the reason for a skip.
+    pub detail: String,
+}
+
+impl Check {
+    pub fn new(name: impl Into<String>, status: Status, detail: impl Into<String>) -> Self {
+        Self { name: name.into(), status, detail: detail.into() }
+    }
+}
+
+impl Report {
+    fn empty(plan: Plan, started: SystemTime) -> Self {
+        Self {
+            schema: SCHEMA,
+            test: plan.test.name().into(),
+            verdict: Verdict::Pass,
+            rbench: crate::VERSION.into(),
+            started: humantime::format_rfc3339_seconds(started).to_string(),
+            plan,
+            client: None,
+            server: None,
+            points: Vec::new(),
+            connections: None,
+            port: None,
+            probes: Vec::new(),
+            checks: Vec::new(),
+            warnings: Vec::new(),
+            error: None,
+        }
+    }
+
+    pub fn unstarted(plan: Plan, failure: Failure) -> Self {
+        Self { verdict: Verdict::Error, error: Some(failure), ..Self::empty(plan, SystemTime::now()) }
+    }
+
+    pub(crate) fn interrupted_before_start(plan: Plan) -> Self {
+        Self { verdict: Verdict::Interrupted, ..Self::empty(plan, SystemTime::now()) }
+    }
+
+    /// Works out the checks, the warnings and the verdict from the facts.
+    pub fn judge(&mut self) {
+        let could_not_start = self.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Unavailable);
+        let has_measured = !self.points.is_empty() || self.connections.is_some() || !self.probes.is_empty();
+        if has_measured || !could_not_start {
+            (self.checks, self.warnings) = (checks::all(self), warnings::all(self));
+        }
+        self.verdict = match self.verdict {
+            Verdict::Interrupted => Verdict::Interrupted,
+            _ if could_not_start && !self.failed_checks().any(|check| check.name != checks::COMPLETED) => {
+                Verdict::Error
+            }
+            _ if self.error.is_some() || self.failed_checks().next().is_some() => Verdict::Fail,
+            _ => Verdict::Pass,
+        };
+    }
+
+    pub fn failed_checks(&self) -> impl Iterator<Item = &Check> {
+        self.checks.iter().filter(|check| check.status == Status::Fail)
+    }
+
+    pub fn hosts(&self) -> impl Iterator<Item = (Side, &Host)> {
+        [(Side::Client, &self.client), (Side::Server, &self.server)]
+            .into_iter()
+            .filter_map(|(side, host)| Some((side, host.as_ref()?)))
+    }
+
+    /// What the connection really got, or else what was planned.
+    pub fn transport(&self) -> Option<Fabric> {
+        self.hosts()
+            .find_map(|(_, host)| host.link.as_ref())
+            .map(|link| link.transport)
+            .or(self.plan.path.transport)
+    }
+
+    /// The rate of the slower of the two ports, where they are hardware.
+    pub fn link_rate_gbit(&self) -> Option<f64> {
+        let rate =
+            |host: &Option<Host>| host.as_ref()?.nic.as_ref().filter(|nic| !nic.is_software)?.rate_gbit;
+        Some(rate(&self.client)?.min(rate(&self.server)?)).filter(|rate| *rate > 0.0)
+    }
+}

@@ -1,0 +1,258 @@
+//! Reasons to doubt a figure, each with its remedy. They never change the verdict.
+
+use rbench_transports::{Fabric, host::counters::Trouble};
+use serde::{Deserialize, Serialize};
+
+use super::{Host, Interval, Report};
+use crate::{
+    Side,
+    plan::Test,
+    units::{count, quantity},
+};
+
+/// A rate is unsteady when its worst interval is below this share of the median one.
+const STEADY_SHARE: f64 = 0.7;
+/// With fewer operations in an interval, the count jumps by whole batches anyway.
+const STEADY_OPERATIONS: u64 = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WarningKind {
+    NoRdmaDevice,
+    SoftwareDevice,
+    RemoteNuma,
+    SharedCores,
+    PowerSaving,
+    UnstableClock,
+    UnsteadyRate,
+    RateNotSustained,
+    MessagesLost,
+    LossNotCounted,
+    MtuMismatch,
+    ErrorCounters,
+    Retransmits,
+    Congestion,
+    DeviceEvent,
+    /// Of a later version of rbench.
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    pub kind: WarningKind,
+    pub message: String,
+    pub hint: String,
+}
+
+struct Warnings(Vec<Warning>);
+
+impl Warnings {
+    fn add(&mut self, kind: WarningKind, message: impl Into<String>, hint: impl Into<String>) {
+        self.0.push(Warning { kind, message: message.into(), hint: hint.into() });
+    }
+}
+
+pub(super) fn all(report: &Report) -> Vec<Warning> {
+    let mut warnings = Warnings(Vec::new());
+    of_path(report, &mut warnings);
+    for (side, host) in report.hosts() {
+        // Only these two tests are about speed.
+        if report.plan.transfer().is_some() {
+            of_processors(side, host, &mut warnings);
+        }
+        of_device(side, host, &mut warnings);
+    }
+    of_rates(report, &mut warnings);
+    of_losses(report, &mut warnings);
+    warnings.0
+}
+
+fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+}
+
+fn of_path(report: &Report, warnings: &mut Warnings) {
+    let nics: Vec<_> = report.hosts().filter_map(|(_, host)| host.nic.as_ref()).collect();
+    if report.transport() == Some(Fabric::Shm) {
+        let message = "no RDMA device was measured: this run used shm, shared memory between two processes";
+        warnings.add(
+            WarningKind::NoRdmaDevice,
+            message,
+            "`rbench doctor` says what this host has, and how to make a soft device",
+        );
+    }
+    if let Some(nic) = nics.iter().find(|nic| nic.is_software) {
+        let message = format!(
+            "{} is a software device, so the figures are the processors' and not a NIC's",
+            nic.name.device
+        );
+        warnings.add(WarningKind::SoftwareDevice, message, "judge correctness by this run, not speed");
+    }
+    if let [client, server] = nics[..] {
+        if client.mtu != server.mtu && report.transport() != Some(Fabric::Iwarp) {
+            let message =
+                format!("the client's port has an MTU of {}, and the server's {}", client.mtu, server.mtu);
+            warnings.add(
+                WarningKind::MtuMismatch,
+                message,
+                "give both interfaces, and the switches between them, the same MTU",
+            );
+        }
+    }
+}
+
+fn of_processors(side: Side, host: &Host, warnings: &mut Warnings) {
+    if !host.shared_cores.is_empty() {
+        let message = format!(
+            "spinning workers shared core {} on the {side} and took turns, which slows them",
+            list(&host.shared_cores)
+        );
+        warnings.add(WarningKind::SharedCores, message, "use fewer --threads, or give more --cores");
+    }
+    if !host.remote_cores.is_empty() {
+        let node = host.nic.as_ref().and_then(|nic| nic.numa_node).unwrap_or(0);
+        let message =
+            format!("on the {side}, core {} is not on the NIC's NUMA node, {node}", list(&host.remote_cores));
+        warnings.add(
+            WarningKind::RemoteNuma,
+            message,
+            format!("choose cores from /sys/devices/system/node/node{node}/cpulist"),
+        );
+    }
+    if let Some(governor) = host.governors.iter().find(|governor| *governor != "performance") {
+        let message = format!("the {side}'s cores run under the {governor} governor, which may slow them");
+        warnings.add(WarningKind::PowerSaving, message, "run `cpupower frequency-set -g performance` there");
+    }
+    let is_slow = |source: &&String| {
+        ["hpet", "acpi_pm", "jiffies", "refined-jiffies", "pit"].contains(&source.as_str())
+    };
+    if let Some((source, clock)) =
+        host.clock.as_ref().and_then(|clock| Some((clock.kernel_source.as_ref().filter(is_slow)?, clock)))
+    {
+        let message = format!(
+            "the {side}'s kernel does not trust the TSC and keeps time by {source}, at {:.0} ns a reading",
+            clock.cost_ns
+        );
+        warnings.add(
+            WarningKind::UnstableClock,
+            message,
+            "see `dmesg | grep -i tsc`, and the firmware's power settings",
+        );
+    }
+}
+
+fn of_device(side: Side, host: &Host, warnings: &mut Warnings) {
+    let kinds = [
+        (
+            Trouble::Error,
+            WarningKind::ErrorCounters,
+            "errors",
+            "check the cable, the optics and the switch port",
+        ),
+        (
+            Trouble::Retransmit,
+            WarningKind::Retransmits,
+            "loss or retransmits",
+            "check the switches' drop counters, and PFC on RoCE",
+        ),
+        (
+            Trouble::Congestion,
+            WarningKind::Congestion,
+            "congestion",
+            "look for other traffic or a slower link on the path",
+        ),
+    ];
+    for (trouble, kind, what, hint) in kinds {
+        let moved = list(
+            host.troubles()
+                .filter(|it| it.0 == trouble)
+                .map(|(_, name, change)| format!("{name} +{}", count(change))),
+        );
+        if !moved.is_empty() {
+            warnings.add(
+                kind,
+                format!("the {side}'s counters show {what}: {moved}"),
+                format!("{hint}; the counters include other programs' traffic"),
+            );
+        }
+    }
+    for alarm in &host.alarms {
+        warnings.add(WarningKind::DeviceEvent, format!("on the {side}, {alarm}"), "see `dmesg` there");
+    }
+}
+
+/// The worst interval's share of the median one's rate, if that is too low.
+fn unsteadiness(intervals: &[Interval], batch: u64) -> Option<f64> {
+    let mut sorted: Vec<_> = intervals.iter().collect();
+    sorted.sort_by(|a, b| a.ops_per_second.total_cmp(&b.ops_per_second));
+    let median = sorted
+        .get(sorted.len() / 2)
+        .filter(|it| sorted.len() >= 4 && it.operations >= STEADY_OPERATIONS.max(20 * batch))?;
+    Some(sorted[0].ops_per_second / median.ops_per_second).filter(|share| *share < STEADY_SHARE)
+}
+
+fn of_rates(report: &Report, warnings: &mut Warnings) {
+    let points = report
+        .points
+        .iter()
+        .map(|it| (it.title(), &it.intervals, it.shape.map_or(1, |shape| shape.batch.into())));
+    // Held connections all end at once, so their rate says nothing.
+    let churn =
+        report.connections.iter().filter(|_| matches!(&report.plan.test, Test::Churn(churn) if !churn.hold));
+    let series = points.chain(churn.map(|it| ("connections".to_owned(), &it.intervals, 1)));
+    let unsteady =
+        series.filter_map(|(title, intervals, batch)| Some((title, unsteadiness(intervals, batch)?)));
+    if let Some((title, share)) = unsteady.min_by(|a, b| a.1.total_cmp(&b.1)) {
+        let message = format!(
+            "the rate of {title} was unsteady: its worst interval ran at {:.0}% of the median",
+            100.0 * share
+        );
+        warnings.add(
+            WarningKind::UnsteadyRate,
+            message,
+            "look for other load on the hosts and the fabric, or run for longer",
+        );
+    }
+    for point in report.points.iter().filter(|_| report.error.is_none()) {
+        // Poisson arrivals fall short by chance, by about the root of their number.
+        let tolerance = 0.95 - 4.0 / (point.operations.max(1) as f64).sqrt();
+        if let Some((_, achieved)) =
+            point.offered_per_second.zip(point.ops_per_second).filter(|rates| rates.1 < tolerance * rates.0)
+        {
+            let message = format!(
+                "{} reached only {}/s, so its latency is mostly a queue that grew",
+                point.title(),
+                quantity(achieved)
+            );
+            warnings.add(
+                WarningKind::RateNotSustained,
+                message,
+                "lower --rate, or raise --depth or --threads",
+            );
+        }
+    }
+}
+
+fn of_losses(report: &Report, warnings: &mut Warnings) {
+    let lossy = report
+        .points
+        .iter()
+        .filter_map(|point| Some((point, point.lost_operations.filter(|lost| *lost > 0)?)));
+    let lost = list(lossy.map(|(point, lost)| {
+        format!("{} of {} ({})", count(lost), count(point.operations.saturating_add(lost)), point.title())
+    }));
+    if !lost.is_empty() {
+        warnings.add(
+            WarningKind::MessagesLost,
+            format!("messages were lost: {lost}"),
+            "check the switches' drop counters, or lower --depth",
+        );
+    }
+    let is_lossy = report.plan.transfer().is_some_and(|transfer| transfer.qp_type.is_lossy());
+    if is_lossy && report.error.is_none() && report.points.iter().any(|point| point.lost_operations.is_none())
+    {
+        let message = "a WRITE on UC leaves no trace where it lands, so the figures count what was sent";
+        warnings.add(WarningKind::LossNotCounted, message, "use --op write-imm to count what arrives");
+    }
+}

@@ -1,0 +1,222 @@
+//! The side that serves any run that a client asks for.
+
+mod quota;
+
+use std::{
+    collections::BTreeMap,
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    os::fd::{AsFd, OwnedFd},
+    path::PathBuf,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use rbench_transports::{Context, Error, Fabric, Result, host::resources::port_holder, route::Offer};
+use socket2::{Domain, Socket, Type};
+
+pub use self::quota::Limits;
+pub(crate) use self::quota::Quota;
+pub use crate::workloads::lifecycle::{HOLD_PORT_COMMAND, hold_port};
+use crate::{
+    Bare, Failure, Interrupt, Layer, Plan, Report, Side, Token,
+    audit::Tenancy,
+    client::inventory_for,
+    control::{self, Channel, Proposal, Welcome},
+    driver::{Cores, Session},
+    lock,
+};
+
+/// With more connections than this still in their handshake, the oldest is dropped. A real client
+/// is through in a few round trips, so idle ones cannot crowd it out.
+const MOST_HANDSHAKES: usize = 256;
+const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    /// Without one, the server is open to anyone who can reach it.
+    pub token: Option<Token>,
+    pub limits: Limits,
+    /// Stop after the first run.
+    pub once: bool,
+    /// The rbench program, for the check that kills a listening process.
+    pub program: Option<PathBuf>,
+}
+
+/// What became of one connection.
+#[derive(Debug)]
+pub enum Visit {
+    Served(Box<Report>),
+    Refused(Failure),
+}
+
+pub struct Server {
+    config: Config,
+    interrupt: Interrupt,
+    quota: Arc<Quota>,
+    cores: Arc<Cores>,
+    /// By order of arrival.
+    handshakes: Mutex<BTreeMap<u64, Arc<Channel>>>,
+    has_served: AtomicBool,
+}
+
+/// A bound control port.
+pub struct ControlPort(Socket);
+
+impl ControlPort {
+    /// Without an address, all of the host's, in both families.
+    pub fn bind(address: Option<IpAddr>, port: u16) -> Result<Self> {
+        let listen = |ip: IpAddr| {
+            let socket =
+                Socket::new(Domain::for_address((ip, port).into()), Type::STREAM.nonblocking(), None)?;
+            socket.set_reuse_address(true)?;
+            if ip.is_ipv6() {
+                socket.set_only_v6(false)?;
+            }
+            socket.bind(&SocketAddr::new(ip, port).into())?;
+            socket.listen(4096).map(|()| Self(socket))
+        };
+        let everywhere =
+            || listen(Ipv6Addr::UNSPECIFIED.into()).or_else(|_| listen(Ipv4Addr::UNSPECIFIED.into()));
+        address.map_or_else(everywhere, listen).map_err(|cause: io::Error| {
+            let holder = port_holder(Fabric::Tcp, port)
+                .map_or(String::new(), |holder| format!("; it is held by {holder}"));
+            Error::unavailable(format!("listen on control port {port}"), format!("{cause}{holder}"))
+                .with_hint("choose another --control-port, and --bind only an address of this host")
+        })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().ok().and_then(|it| it.as_socket()).unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into())
+    }
+}
+
+impl Server {
+    pub fn new(config: Config, interrupt: Interrupt) -> Self {
+        let quota = Quota::new(config.limits.clone());
+        Self {
+            config,
+            interrupt,
+            quota,
+            cores: Arc::default(),
+            handshakes: Mutex::default(),
+            has_served: false.into(),
+        }
+    }
+
+    /// Serves until interrupted. `log` hears of every connection, on that connection's thread.
+    pub fn serve(&self, port: ControlPort, log: &(dyn Fn(SocketAddr, Visit) + Sync)) {
+        self.serve_through(&Bare, port, log);
+    }
+
+    pub fn serve_through(
+        &self,
+        layer: &impl Layer,
+        port: ControlPort,
+        log: &(dyn Fn(SocketAddr, Visit) + Sync),
+    ) {
+        thread::scope(|scope| {
+            for number in 0.. {
+                if self.interrupt.is_raised() || (self.config.once && self.has_served.load(SeqCst)) {
+                    break;
+                }
+                let Some((tenancy, channel)) = self.next_connection(&port, number) else { continue };
+                let attend = move || {
+                    let peer = channel.peer_address();
+                    let visit = self.attend(layer, channel, number);
+                    drop(tenancy);
+                    log(peer, visit);
+                    self.interrupt.nudge();
+                };
+                if thread::Builder::new().name("client".into()).spawn_scoped(scope, attend).is_err() {
+                    lock(&self.handshakes).remove(&number);
+                }
+            }
+            drop(port);
+            lock(&self.handshakes).values().for_each(|channel| channel.close());
+        });
+    }
+
+    /// Serves the one client at the other end of a connected socket.
+    pub fn serve_socket(&self, socket: OwnedFd) -> Result<Visit> {
+        let _tenancy = Tenancy::begin();
+        let channel = Channel::new(socket.into()).or_unavailable("set up the control channel")?;
+        Ok(self.attend(&Bare, Arc::new(channel), 0))
+    }
+
+    fn next_connection(&self, port: &ControlPort, number: u64) -> Option<(Tenancy, Arc<Channel>)> {
+        let tenancy = self.interrupt.sleep_on(port.0.as_fd()).then(Tenancy::begin)?;
+        let accepted = port.0.accept();
+        let is_short_of_descriptors =
+            accepted.as_ref().is_err_and(|cause| cause.kind() != io::ErrorKind::WouldBlock);
+        let mut handshakes = lock(&self.handshakes);
+        if is_short_of_descriptors || handshakes.len() >= MOST_HANDSHAKES {
+            handshakes.pop_first().into_iter().for_each(|(_, oldest)| oldest.close());
+        }
+        if is_short_of_descriptors {
+            drop(handshakes);
+            // The port stays readable, so without a pause this would spin.
+            thread::sleep(Duration::from_millis(1));
+            return None;
+        }
+        let channel = Arc::new(Channel::new(accepted.ok()?.0).ok()?);
+        handshakes.insert(number, Arc::clone(&channel));
+        Some((tenancy, channel))
+    }
+
+    fn attend(&self, layer: &impl Layer, channel: Arc<Channel>, number: u64) -> Visit {
+        let limits = &self.config.limits;
+        let proposal = control::admit(
+            &channel,
+            self.config.token.as_ref(),
+            limits.frame_bytes,
+            Instant::now() + limits.handshake,
+        );
+        lock(&self.handshakes).remove(&number);
+        let served = proposal.and_then(|Proposal { plan, offer }| {
+            let place = check(&plan).and_then(|()| self.quota.admit_client());
+            let welcome = channel.answer(place.as_ref().map_err(Error::clone).and_then(|_| {
+                let offer = Offer { inventory: inventory_for(&plan), control: channel.local_address() };
+                Ok(Welcome { offer, key: control::unguessable()? })
+            }))?;
+            let session = Session {
+                side: Side::Server,
+                plan,
+                key: welcome.key,
+                client: offer,
+                server: welcome.offer,
+                channel,
+                frame_bytes: limits.frame_bytes,
+                cores: Arc::clone(&self.cores),
+                quota: Some(Arc::clone(&self.quota)),
+                program: self.config.program.clone(),
+            };
+            let report = session.run(layer, &self.interrupt, &mut |_| {});
+            self.has_served.store(true, SeqCst);
+            Ok(report)
+        });
+        served.map_or_else(
+            |error| Visit::Refused(Failure::new(Side::Server, &error)),
+            |it| Visit::Served(Box::new(it)),
+        )
+    }
+}
+
+fn check(plan: &Plan) -> Result<()> {
+    let step = "check the plan";
+    plan.validate().map_err(|message| {
+        Error::unavailable(step, message).with_hint("use the same release on both hosts")
+    })?;
+    match plan.port.filter(|port| *port < FIRST_UNPRIVILEGED_PORT) {
+        Some(port) => Err(Error::unavailable(
+            step,
+            format!("port {port} is privileged, and no client may make the server bind it"),
+        )
+        .with_hint(format!("choose a --port from {FIRST_UNPRIVILEGED_PORT} up"))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,96 @@
+//! What a server is willing to give, and how much of that is taken.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use rbench_transports::{Error, Result, host::limits};
+
+use crate::{control::Channel, driver::Needs, lock, units::rough_bytes};
+
+/// All but the last two hold for all clients together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub clients: u64,
+    pub memory_bytes: u64,
+    pub threads: u64,
+    pub connections: u64,
+    pub frame_bytes: u32,
+    /// From a new connection to an agreed plan.
+    pub handshake: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            clients: 256,
+            memory_bytes: limits::memory("MemTotal").map_or(1 << 30, |total| total / 2),
+            threads: 2048,
+            connections: 1 << 18,
+            frame_bytes: Channel::FRAME_BYTES,
+            handshake: Duration::from_secs(5),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Quota {
+    limits: Limits,
+    taken: Mutex<Share>,
+}
+
+/// Clients, memory, threads and connections.
+type Share = [u64; 4];
+
+/// Gives its share back when it is dropped.
+pub(crate) struct Reservation {
+    quota: Arc<Quota>,
+    share: Share,
+}
+
+impl Quota {
+    pub fn new(limits: Limits) -> Arc<Self> {
+        Arc::new(Self { limits, taken: Mutex::default() })
+    }
+
+    pub fn admit_client(self: &Arc<Self>) -> Result<Reservation> {
+        self.take([1, 0, 0, 0])
+    }
+
+    pub fn reserve(self: &Arc<Self>, needs: Needs) -> Result<Reservation> {
+        self.take([0, needs.memory_bytes, needs.threads, needs.connections])
+    }
+
+    fn take(self: &Arc<Self>, share: Share) -> Result<Reservation> {
+        let Limits { clients, memory_bytes, threads, connections, .. } = self.limits;
+        let limits = [
+            (clients, "clients"),
+            (memory_bytes, "memory"),
+            (threads, "threads"),
+            (connections, "connections"),
+        ];
+        let mut taken = lock(&self.taken);
+        for (((limit, name), wanted), taken) in limits.into_iter().zip(share).zip(*taken) {
+            if taken.saturating_add(wanted) > limit {
+                let show =
+                    |amount: u64| if name == "memory" { rough_bytes(amount) } else { amount.to_string() };
+                let (limit, wanted, taken) = (show(limit), show(wanted), show(taken));
+                let message = format!(
+                    "over the server's limit on {name}: the run needs {wanted}, and {taken} of {limit} is in use"
+                );
+                return Err(Error::unavailable("check the server's limits", message).with_hint(format!(
+                    "ask for less or try later, or start the server with a higher --max-{name}"
+                )));
+            }
+        }
+        taken.iter_mut().zip(share).for_each(|(taken, wanted)| *taken += wanted);
+        Ok(Reservation { quota: Arc::clone(self), share })
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        lock(&self.quota.taken).iter_mut().zip(self.share).for_each(|(taken, given)| *taken -= given);
+    }
+}

@@ -1,0 +1,346 @@
+//! The steps that the checks are written in. Each is called by both sides, does that side's part,
+//! and has a deadline. A wait also ends as soon as the partner has given the check up.
+
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use rbench_transports::{
+    ChainId, Completion, ConnectionId, Error, ErrorKind, EventKind, Incoming, Listener, Queue, QueueSpec,
+    Receive, ReceivesId, Request, Result, Service, Span, Transport,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use super::{Verdict, require};
+use crate::{
+    driver::{Dock, Ticket, Worker, listen_again},
+    measure::{Stamp, Verifier},
+};
+
+pub(super) const MOST_RECEIVES: u32 = 8;
+pub(super) const MOST_CONNECTIONS: u32 = 32;
+pub(super) const BACKLOG: u32 = 64;
+const OUT: Span = Span::new(0, 64);
+const BACK: Span = Span::new(64, 64);
+const SENT: u32 = MOST_RECEIVES;
+
+pub(super) fn spec() -> QueueSpec {
+    QueueSpec {
+        connections: MOST_CONNECTIONS + 2,
+        receive_depth: MOST_RECEIVES + 1,
+        ..QueueSpec::small(BACK.end())
+    }
+}
+
+/// All that has happened to a connection.
+#[derive(Default)]
+pub(super) struct Story {
+    is_routed: bool,
+    pub established: Option<Vec<u8>>,
+    pub rejected: Option<Vec<u8>>,
+    pub failure: Option<Error>,
+    pub is_disconnected: bool,
+    received: u32,
+    sent: u32,
+    /// The tags of the work that failed or was flushed.
+    pub failed: Vec<u32>,
+}
+
+impl Story {
+    pub fn is_refused(&self) -> bool {
+        self.rejected.is_some() || self.failure.is_some()
+    }
+
+    fn mishap(&self) -> Option<Error> {
+        let gone = || Error::new(ErrorKind::Symptom, "check", "the connection went down early");
+        (self.failure.clone().or(self.rejected.as_deref().map(Ticket::rejection)))
+            .or((self.is_disconnected || !self.failed.is_empty()).then(gone))
+    }
+}
+
+/// A listener on the server, and on the client only its port.
+pub(super) struct Door<T: Transport> {
+    pub listener: Option<T::Listener>,
+    pub address: SocketAddr,
+}
+
+pub(super) struct Rig<'a, 'w, T: Transport> {
+    pub worker: &'a mut Worker<'w>,
+    pub dock: &'a Dock<T>,
+    pub queue: &'a mut T::Queue,
+    /// While this is false, connection events stay unread.
+    pub reads_events: bool,
+    pub patience: Duration,
+    name: &'static str,
+    stories: HashMap<ConnectionId, Story>,
+    send: ChainId,
+    /// By tag.
+    pub receives: Vec<ReceivesId>,
+    verifier: Verifier,
+    exchanges: u64,
+    partners_verdict: Option<Verdict>,
+}
+
+impl<'a, 'w, T: Transport> Rig<'a, 'w, T> {
+    pub fn new(
+        name: &'static str,
+        worker: &'a mut Worker<'w>,
+        dock: &'a Dock<T>,
+        queue: &'a mut T::Queue,
+    ) -> Result<Self> {
+        Ok(Self {
+            send: queue.prepare(&[Request::send(OUT).signalled(SENT)])?,
+            receives: (0..MOST_RECEIVES)
+                .map(|tag| queue.prepare_receives(&[Receive::new(BACK, tag)]))
+                .collect::<Result<_>>()?,
+            patience: worker.plan().timeout() / 2,
+            verifier: worker.verifier(),
+            worker,
+            dock,
+            queue,
+            reads_events: true,
+            name,
+            stories: HashMap::new(),
+            exchanges: 0,
+            partners_verdict: None,
+        })
+    }
+
+    pub fn is_client(&self) -> bool {
+        self.worker.is_client()
+    }
+
+    pub fn story(&mut self, id: ConnectionId) -> &mut Story {
+        self.stories.entry(id).or_default()
+    }
+
+    /// Returns whether there was any news.
+    fn read_news(&mut self) -> Result<bool> {
+        let mut completion = [Completion::default()];
+        if self.queue.poll(&mut completion)? == 1 {
+            let (story, Completion { tag, fault, .. }) =
+                (self.story(completion[0].connection), completion[0]);
+            match (fault, tag) {
+                (Some(_), _) => story.failed.push(tag),
+                (None, SENT) => story.sent += 1,
+                (None, _) => story.received += 1,
+            }
+            return Ok(true);
+        }
+        let Some(event) = self.reads_events.then(|| self.queue.next_event()).transpose()?.flatten() else {
+            return Ok(false);
+        };
+        let story = self.story(event.connection);
+        match event.kind {
+            EventKind::AddressResolved => {}
+            EventKind::RouteResolved => story.is_routed = true,
+            EventKind::Established(data) => story.established = Some(data),
+            EventKind::Rejected(data) => story.rejected = Some(data),
+            EventKind::Failed(error) => story.failure = Some(error),
+            EventKind::Disconnected => story.is_disconnected = true,
+        }
+        Ok(true)
+    }
+
+    /// Waits for at most `patience` until `ready` has something.
+    pub fn wait_at_most<R>(
+        &mut self,
+        patience: Duration,
+        mut ready: impl FnMut(&mut Self) -> Result<Option<R>>,
+    ) -> Result<Option<R>> {
+        let began = Instant::now();
+        loop {
+            while self.read_news()? {}
+            self.worker.gauge.pulse();
+            if let Some(found) = ready(self)? {
+                return Ok(Some(found));
+            }
+            if self.partners_verdict.is_none() {
+                self.partners_verdict = self.worker.heard(&format!("{}/verdict", self.name))?;
+            }
+            if matches!(self.partners_verdict, Some(Err(_))) {
+                return Err(Error::new(ErrorKind::Symptom, "check", "the partner gave up"));
+            }
+            if began.elapsed() > patience {
+                return Ok(None);
+            }
+            // Briefly, as neither a listener nor a completion need wake the queue.
+            self.worker.run.check().and_then(|()| self.queue.wait(Duration::from_millis(1)))?;
+        }
+    }
+
+    /// `what` completes "no ... came".
+    pub fn wait<R>(&mut self, what: &str, ready: impl FnMut(&mut Self) -> Result<Option<R>>) -> Result<R> {
+        let patience = self.patience;
+        self.wait_at_most(patience, ready)?
+            .ok_or_else(|| Error::fault("check", format!("no {what} came within {patience:?}")))
+    }
+
+    /// Waits for something in the story of a connection that must stay sound until then.
+    pub fn expect(&mut self, id: ConnectionId, what: &str, has_come: impl Fn(&Story) -> bool) -> Result<()> {
+        self.wait(what, |rig| {
+            if has_come(rig.story(id)) { Ok(Some(())) } else { rig.story(id).mishap().map_or(Ok(None), Err) }
+        })
+    }
+
+    pub fn tell(&self, value: &impl Serialize) -> Result<()> {
+        self.worker.tell(self.name, value)
+    }
+
+    pub fn heard<R: DeserializeOwned>(&self) -> Result<Option<R>> {
+        self.worker.heard(self.name)
+    }
+
+    /// Waits for the partner to get as far, and returns its value. The partner's own deadline is
+    /// shorter, so that it is the one to say what it was waiting for.
+    pub fn meet<R: DeserializeOwned>(&mut self, value: &impl Serialize) -> Result<R> {
+        self.tell(value)?;
+        let heard = self.wait_at_most(4 * self.patience, |rig| rig.heard())?;
+        heard.ok_or_else(|| Error::new(ErrorKind::Symptom, "check", "the partner did not get this far"))
+    }
+
+    pub fn swap_verdicts(&mut self, ours: &Verdict) -> Result<Verdict> {
+        let subject = format!("{}/verdict", self.name);
+        match self.partners_verdict.take() {
+            Some(theirs) => self.worker.tell(&subject, ours).map(|()| theirs),
+            None => self.worker.swap(&subject, ours),
+        }
+    }
+
+    pub fn server_address(&self, port: u16) -> SocketAddr {
+        let route = &self.worker.run.route;
+        self.worker.run.end(self.worker.side).address_of(&route.server, port)
+    }
+
+    fn door(
+        &mut self,
+        mut address: SocketAddr,
+        listen: impl FnOnce(&Self) -> Result<T::Listener>,
+    ) -> Result<Door<T>> {
+        let listener = (!self.is_client()).then(|| listen(self)).transpose()?;
+        let own_port = listener.as_ref().map(|listener| listener.address().port());
+        address.set_port(self.meet::<Option<u16>>(&own_port)?.or(own_port).unwrap_or(0));
+        Ok(Door { listener, address })
+    }
+
+    pub fn listen(&mut self, address: SocketAddr, backlog: u32) -> Result<Door<T>> {
+        self.door(address, |rig| rig.dock.transport.listen(address, backlog, rig.dock.bell.clone()))
+    }
+
+    /// Listens on the port of the plan, or on any.
+    pub fn open_door(&mut self) -> Result<Door<T>> {
+        let address = self.server_address(self.worker.plan().port.unwrap_or(0));
+        // The check before this one has only just let go of it.
+        if address.port() == 0 { self.listen(address, BACKLOG) } else { self.listen_again(address) }
+    }
+
+    pub fn listen_again(&mut self, address: SocketAddr) -> Result<Door<T>> {
+        self.door(address, |rig| {
+            listen_again(rig.worker.run, &*rig.dock.transport, address, BACKLOG, &rig.dock.bell)
+        })
+    }
+
+    /// A ticket, padded with a pattern to `length`.
+    pub fn private_data(&self, number: u64, length: usize) -> Vec<u8> {
+        let mut data =
+            Ticket { worker: 0, number, ring: Default::default() }.write(&self.worker.run.session.key);
+        data.extend((data.len()..length).map(|at| (at as u8).wrapping_mul(37) | 1));
+        data
+    }
+
+    /// On the client: goes as far as sending the request.
+    pub fn call(&mut self, address: SocketAddr, data: &[u8]) -> Result<ConnectionId> {
+        let id = self.queue.dial(address)?;
+        self.expect(id, "route", |story| story.is_routed)?;
+        self.queue.create_qp(id, Service::Rc)?;
+        self.queue.post_receives(id, self.receives[0])?;
+        self.queue.connect(id, data).map(|()| id)
+    }
+
+    /// On the server: a request of this run, if there is one, with its number.
+    pub fn poll_door(&self, door: &mut Door<T>) -> Result<Option<(u64, T::Incoming)>> {
+        let Some(incoming) = door.listener.as_mut().map(|it| it.next(Duration::ZERO)).transpose()?.flatten()
+        else {
+            return Ok(None);
+        };
+        match self.worker.read_ticket(incoming.data()) {
+            Some(ticket) => Ok(Some((ticket.number, incoming))),
+            None => Ok(incoming.reject(Ticket::REFUSAL).ok().and(None)),
+        }
+    }
+
+    /// On the server. Requests of other numbers are left over from earlier, and are dropped.
+    pub fn await_request(&mut self, door: &mut Door<T>, number: u64) -> Result<T::Incoming> {
+        self.wait("connection request", |rig| {
+            Ok(rig.poll_door(door)?.filter(|request| request.0 == number).map(|request| request.1))
+        })
+    }
+
+    pub fn accept(&mut self, incoming: T::Incoming, data: &[u8]) -> Result<ConnectionId> {
+        let id = self.queue.adopt(incoming)?;
+        self.queue.post_receives(id, self.receives[0])?;
+        self.queue.accept(id, data).map(|()| id)
+    }
+
+    /// Makes a connection through `door`, and exchanges a message on it.
+    pub fn connect(&mut self, door: &mut Door<T>) -> Result<ConnectionId> {
+        // Unlike any number of a burst.
+        let number = u64::MAX - self.exchanges;
+        let id = if self.is_client() {
+            let id = self.call(door.address, &self.private_data(number, 0))?;
+            self.expect(id, "ESTABLISHED", |story| story.established.is_some()).map(|()| id)?
+        } else {
+            let incoming = self.await_request(door, number)?;
+            self.accept(incoming, &[])?
+        };
+        self.exchange(id)?;
+        self.worker.note_link(self.queue.describe(id)?).map(|()| id)
+    }
+
+    /// A verified message each way, the client's first. One receive is posted before and after.
+    pub fn exchange(&mut self, id: ConnectionId) -> Result<()> {
+        self.exchanges += 1;
+        let (side, sequence, done) = (self.worker.side, self.exchanges, self.story(id).sent + 1);
+        let stamp = |author| Stamp { author, stream: 0, epoch: 0, sequence };
+        self.verifier.fill(self.queue.ring(), OUT, stamp(side));
+        if self.is_client() {
+            self.queue.post(id, self.send)?;
+        }
+        self.expect(id, "message", |story| story.received >= done)?;
+        require(
+            self.verifier.check(self.queue.ring(), BACK, stamp(side.other()), ("send", sequence)),
+            "a message arrived corrupt",
+        )?;
+        self.queue.post_receives(id, self.receives[0])?;
+        if !self.is_client() {
+            self.queue.post(id, self.send)?;
+        }
+        self.expect(id, "completion of a send", |story| story.sent >= done)?;
+        self.meet(&())
+    }
+
+    /// The client disconnects and the server follows; both hear of it.
+    pub fn disconnect(&mut self, id: ConnectionId) -> Result<()> {
+        if self.is_client() {
+            self.queue.disconnect(id)?;
+        }
+        self.await_disconnected(id)?;
+        if self.is_client() { Ok(()) } else { self.queue.disconnect(id) }
+    }
+
+    pub fn await_disconnected(&mut self, id: ConnectionId) -> Result<()> {
+        self.wait("DISCONNECTED", |rig| Ok(rig.story(id).is_disconnected.then_some(())))
+    }
+
+    pub fn hang_up(&mut self, id: ConnectionId) -> Result<()> {
+        self.disconnect(id).map(|()| self.queue.destroy(id))
+    }
+
+    /// Shows that a listener works.
+    pub fn try_door(&mut self, door: &mut Door<T>) -> Result<()> {
+        let id = self.connect(door)?;
+        self.hang_up(id)
+    }
+}

@@ -1,0 +1,304 @@
+//! The depths, batches and ring layout of one transfer. Both sides work it out alike.
+
+use rbench_transports::{Op, QueueSpec, Quirks, Remote, Request, Result, Service, Span};
+
+use crate::{
+    driver::Links,
+    plan::Transfer,
+    report::Shape,
+    workloads::{
+        SLOT_ALIGNMENT,
+        signals::{Echoes, Signal},
+    },
+};
+
+/// One doorbell covers at most this many requests, and about this many bytes.
+const BATCH: usize = 64;
+const BATCH_BYTES: usize = 256 << 10;
+/// A worker keeps at most this many requests in flight, and about this many bytes: enough for
+/// 400 Gbit/s over 160 us.
+const DEPTH: usize = 256;
+const DEPTH_BYTES: usize = 8 << 20;
+/// Small messages move through one page, as perftest's do: a NIC slows down on a single cache line.
+const SLOT_BYTES: usize = 4096;
+/// Inline data spares the NIC a read over PCIe, but above these sizes the copy costs more.
+const STREAM_INLINE: usize = 64;
+const VOLLEY_INLINE: usize = 256;
+const OPEN_LOOP_DEPTH: usize = 64;
+/// In a volley, every this many requests one is signalled.
+pub(super) const SIGNAL_EVERY: u32 = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Style {
+    /// One way, as fast as it goes: bandwidth.
+    Stream,
+    /// Each request waits for its answer: latency.
+    Volley,
+}
+
+/// A worker's part in a transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Part {
+    Initiator,
+    Responder,
+}
+
+/// Counts hold for each link.
+#[derive(Clone, Debug)]
+pub(super) struct Geometry {
+    pub style: Style,
+    pub op: Op,
+    pub size: usize,
+    pub service: Service,
+    pub links: usize,
+    pub verify: bool,
+    /// Requests in flight.
+    pub depth: usize,
+    pub batch: usize,
+    pub slots: usize,
+    /// A stream's marks come every `group` requests, and it sends at most `window` beyond the last
+    /// mark that was echoed. Both are whole batches.
+    pub group: usize,
+    pub window: usize,
+    inline: u32,
+    segments: u32,
+    pub receive_segments: u32,
+    srq: bool,
+}
+
+impl Geometry {
+    fn bare(style: Style, transfer: &Transfer, op: Op, size: u64, quirks: &Quirks) -> Result<Self> {
+        // An atomic has one size, whatever the sweep.
+        let size = if op.is_atomic() { 8 } else { size as usize };
+        quirks.check_transfer(transfer.qp_type, op, size as u64, transfer.sges)?;
+        let worthwhile = if style == Style::Stream { STREAM_INLINE } else { VOLLEY_INLINE };
+        let goes_inline =
+            !op.fetches() && transfer.sges == 1 && size <= worthwhile.min(quirks.inline_bytes as usize);
+        // A UD receive spends one entry on the routing header.
+        let receive_limit = quirks.receive_segments.saturating_sub((transfer.qp_type == Service::Ud).into());
+        Ok(Self {
+            style,
+            op,
+            size,
+            service: transfer.qp_type,
+            links: transfer.qps as usize,
+            verify: transfer.verify,
+            depth: 1,
+            batch: 1,
+            slots: 1,
+            group: 1,
+            window: 1,
+            inline: transfer.inline.unwrap_or(if goes_inline { size as u32 } else { 0 }),
+            segments: transfer.sges,
+            receive_segments: if op == Op::Send { transfer.sges.min(receive_limit).max(1) } else { 1 },
+            srq: transfer.srq,
+        })
+    }
+
+    /// What was left open is halved until the queues fit the device.
+    pub fn stream(transfer: &Transfer, op: Op, size: u64, quirks: &Quirks) -> Result<Self> {
+        let bare = Self::bare(Style::Stream, transfer, op, size, quirks)?;
+        let mut shrink = 0;
+        loop {
+            let geometry = bare.clone().with_stream_depths(transfer, shrink);
+            match geometry.check(quirks) {
+                Err(_) if 1 << shrink < DEPTH => shrink += 1,
+                outcome => return outcome.map(|()| geometry),
+            }
+        }
+    }
+
+    fn with_stream_depths(mut self, transfer: &Transfer, shrink: u32) -> Self {
+        let fitting =
+            |bytes: usize, least: usize, most: usize| 1 << (bytes / self.size).clamp(least, most).ilog2();
+        // Every verified request has a slot of its own, so many links must make do with fewer each.
+        let batch_bytes = if self.verify { BATCH_BYTES / self.links } else { BATCH_BYTES };
+        let mut batch: usize = fitting(batch_bytes, 1, (BATCH >> shrink).max(1));
+        let given_depth = transfer.depth.map(|depth| depth as usize);
+        while given_depth.is_some_and(|depth| batch > 1 && (depth % batch != 0 || depth < 2 * batch)) {
+            batch /= 2;
+        }
+        self.batch = transfer.batch.map_or(batch, |batch| batch as usize);
+        let depth_bytes = if self.verify { DEPTH_BYTES / 4 } else { DEPTH_BYTES };
+        let depth: usize = fitting(depth_bytes, 4, (DEPTH >> shrink).max(4));
+        let depth = given_depth.unwrap_or((depth / self.links).max(2 * self.batch));
+        self.depth = depth - depth % self.batch;
+        // Receives that share a slot are cheap, so there are enough to cover the echo's way back.
+        let spare = if self.verify { 0 } else { self.depth.max((128 >> shrink) / self.links) };
+        let window = (self.depth + spare).max(2 * self.batch);
+        self.group = if self.is_paced() {
+            (window / 4).next_multiple_of(self.batch).max(self.batch)
+        } else {
+            self.batch
+        };
+        self.window = window.next_multiple_of(self.group);
+        let slots = transfer.slots.map_or((SLOT_BYTES / self.stride()).max(1), |slots| slots as usize);
+        self.slots = match slots {
+            _ if self.verify => self.window,
+            slots if slots > self.batch => slots.next_multiple_of(self.batch),
+            slots => slots,
+        };
+        self
+    }
+
+    pub fn volley(
+        transfer: &Transfer,
+        op: Op,
+        size: u64,
+        is_open_loop: bool,
+        quirks: &Quirks,
+    ) -> Result<Self> {
+        let mut it = Self::bare(Style::Volley, transfer, op, size, quirks)?;
+        let open_depth = (DEPTH_BYTES / it.size / it.links).clamp(1, OPEN_LOOP_DEPTH);
+        let default_depth = if is_open_loop && !it.service.is_lossy() { open_depth } else { 1 };
+        it.depth = transfer.depth.map_or(default_depth, |depth| depth as usize);
+        // With a spare slot, the next answer is filled in and the last request checked off the clock.
+        it.slots = it.depth + usize::from(it.verify);
+        it.window = it.depth;
+        it.check(quirks).map(|()| it)
+    }
+
+    fn check(&self, quirks: &Quirks) -> Result<()> {
+        [Part::Initiator, Part::Responder]
+            .into_iter()
+            .try_for_each(|part| quirks.check_queue(&self.spec(part, quirks)))
+    }
+
+    pub fn shape(&self) -> Shape {
+        let is_inline = !self.op.fetches() && self.segments == 1 && self.size <= self.inline as usize;
+        Shape {
+            depth: self.depth as u32,
+            batch: self.batch as u32,
+            inline: self.inline,
+            slots: self.slots as u32,
+            is_inline,
+        }
+    }
+
+    /// Whether the responder takes part. Otherwise it sleeps, and its NIC does all the work.
+    pub fn is_answered(&self) -> bool {
+        if self.style == Style::Stream { self.is_paced() } else { !self.op.fetches() }
+    }
+
+    /// Whether a stream must wait for echoes: for receives, for checked slots, or to count its losses.
+    pub fn is_paced(&self) -> bool {
+        self.op.takes_a_receive() || self.is_marked_write() || self.service.is_lossy()
+    }
+
+    /// WRITEs are checked only once a SEND behind them has arrived: bytes may land in any order.
+    pub fn is_marked_write(&self) -> bool {
+        self.op == Op::Write && self.verify
+    }
+
+    /// Whether `part` receives the data into its receives' buffers.
+    pub fn receives_data(&self, part: Part) -> bool {
+        self.op == Op::Send && (part == Part::Responder || self.style == Style::Volley)
+    }
+
+    /// How many receives `part` keeps posted on a connection, and how many it posts again at a time.
+    /// There are enough for all that the peer may send while one such chain is being used up.
+    pub fn receives(&self, part: Part) -> (usize, usize) {
+        let signals = 1 + if self.style == Style::Stream { self.window / self.group } else { 0 };
+        let gets_requests = part == Part::Responder || self.style == Style::Volley;
+        let takes_receives =
+            self.op.takes_a_receive() || (self.style == Style::Volley && self.is_marked_write());
+        if !(gets_requests && takes_receives) {
+            return (signals, 1);
+        }
+        let chain = match self.style {
+            _ if self.verify => 1,
+            Style::Stream => self.batch.max(self.group.min(16)),
+            Style::Volley => 16,
+        };
+        ((self.window + signals + chain).next_multiple_of(chain), chain)
+    }
+
+    /// How many operations of a volley may hold slots of the send queue.
+    pub fn unreaped_limit(&self) -> u32 {
+        self.depth as u32 + 2 * SIGNAL_EVERY
+    }
+
+    pub fn spec(&self, part: Part, quirks: &Quirks) -> QueueSpec {
+        // A stream of WRITEs ends with a READ, which returns only once the peer has the data.
+        let ops = if self.op == Op::Write && !self.is_answered() {
+            vec![Op::Write, Op::Read]
+        } else {
+            vec![self.op]
+        };
+        let both_ways = self.style == Style::Volley && self.is_answered();
+        let (issues, serves) = (part == Part::Initiator || both_ways, part == Part::Responder || both_ways);
+        let requests = match self.style {
+            Style::Stream if issues => (self.depth + self.window / self.group) as u32,
+            Style::Stream => 0,
+            Style::Volley => self.unreaped_limit() * (1 + u32::from(self.is_marked_write())),
+        };
+        let ring_bytes = if serves {
+            self.incoming(0, 0).offset + self.region(self.incoming_slots())
+        } else {
+            Links::RESERVED + self.region(self.slots)
+        };
+        QueueSpec {
+            ring_bytes,
+            access: quirks.access(if issues { &ops } else { &[] }, if serves { &ops } else { &[] }),
+            connections: Links::connections(self.links, self.service) as u32,
+            send_depth: requests + Echoes::MOST_IN_FLIGHT,
+            receive_depth: self.receives(part).0 as u32,
+            send_segments: self.segments,
+            receive_segments: self.receive_segments,
+            inline_bytes: self.inline,
+            shared_receives: self.srq,
+        }
+    }
+
+    fn stride(&self) -> usize {
+        self.size.next_multiple_of(SLOT_ALIGNMENT)
+    }
+
+    /// Where nothing is checked, a stream's links all use the same slots, and so the same chains.
+    pub fn links_share_slots(&self) -> bool {
+        self.style == Style::Stream && !self.verify
+    }
+
+    fn region(&self, slots: usize) -> usize {
+        slots * self.stride() * if self.links_share_slots() { 1 } else { self.links }
+    }
+
+    fn slot(&self, region: usize, slots: usize, link: usize, turn: u64) -> Span {
+        let link = if self.links_share_slots() { 0 } else { link };
+        Span::new(region + (link * slots + (turn % slots as u64) as usize) * self.stride(), self.size)
+    }
+
+    /// The local buffer of a link's request number `turn`.
+    pub fn outgoing(&self, link: usize, turn: u64) -> Span {
+        self.slot(Links::RESERVED, self.slots, link, turn)
+    }
+
+    /// Where that request lands, or what it fetches. A side that only serves has nothing before it.
+    pub fn incoming(&self, link: usize, turn: u64) -> Span {
+        let before =
+            if self.style == Style::Volley && self.is_answered() { self.region(self.slots) } else { 0 };
+        self.slot(Links::RESERVED + before, self.incoming_slots(), link, turn)
+    }
+
+    /// A checked SEND needs a slot for each posted receive.
+    pub fn incoming_slots(&self) -> usize {
+        if self.verify && self.op == Op::Send { self.receives(Part::Responder).0 } else { self.slots }
+    }
+
+    pub fn receive_buffer(&self, link: usize, turn: u64) -> Span {
+        Span { len: self.size.max(Signal::LONGEST), ..self.incoming(link, turn) }
+    }
+
+    /// What a compare-and-swap compares with, and swaps in: each slot hands on to the next.
+    pub fn operands(&self, turn: u64) -> (u64, u64) {
+        let value = |turn: u64| (turn % self.slots as u64).wrapping_mul(0x0101_0101_0101_0101);
+        if self.op == Op::CompareSwap { (value(turn), value(turn + 1)) } else { (1, 0) }
+    }
+
+    pub fn request(&self, peer: Remote, link: usize, turn: u64) -> Request {
+        // Checked atomics work on one word for each link, so that every result follows from the last.
+        let target = self.incoming(link, if self.op.is_atomic() && self.verify { 0 } else { turn });
+        let request = Request::new(self.op, self.outgoing(link, turn), peer.at(target.offset));
+        Request { operands: self.operands(turn), ..request.in_segments(self.segments) }
+    }
+}

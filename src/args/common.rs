@@ -1,0 +1,177 @@
+//! The flags that every test has.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use rbench_bench::{
+    Plan, Token,
+    client::{CONTROL_PORT, Target},
+    plan::{Amount, Test},
+    units,
+};
+use rbench_transports::{ConnectMode, Fabric, route::Wishes};
+
+use super::values::{self, List, one_of};
+use crate::exit::Problem;
+
+/// Longer than any secret, so that a wrong file is refused quickly.
+const LONGEST_TOKEN: u64 = 4096;
+
+#[derive(Args, Debug)]
+pub struct Secret {
+    /// A file that holds the shared secret [default: the variable RBENCH_TOKEN, if set]
+    #[arg(long, value_name = "FILE")]
+    pub token_file: Option<PathBuf>,
+}
+
+impl Secret {
+    pub fn token(&self) -> Result<Option<Token>, Problem> {
+        let (source, secret) = match (&self.token_file, std::env::var_os("RBENCH_TOKEN")) {
+            (Some(path), _) => {
+                let read = |file| std::io::read_to_string(std::io::Read::take(file, LONGEST_TOKEN + 1));
+                (
+                    path.display().to_string(),
+                    std::fs::File::open(path).and_then(read).map_err(|cause| cause.to_string()),
+                )
+            }
+            (None, Some(value)) => {
+                ("RBENCH_TOKEN".into(), value.into_string().map_err(|_| "it is not UTF-8".into()))
+            }
+            (None, None) => return Ok(None),
+        };
+        // An empty token is a slip, and must not leave a server open.
+        let token = secret.and_then(|secret| match Token::new(&secret) {
+            _ if secret.len() as u64 > LONGEST_TOKEN => {
+                Err(format!("it is longer than {LONGEST_TOKEN} bytes"))
+            }
+            token => token.ok_or_else(|| "it is empty".to_owned()),
+        });
+        token.map(Some).map_err(|cause| Problem::usage(format!("cannot use the token in {source}: {cause}")))
+    }
+}
+
+/// Which server, and which way to it.
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Path")]
+pub struct Path {
+    /// The host that runs `rbench server` [default: a server of the run's own, on this machine]
+    #[arg(value_parser = values::host, help_heading = None)]
+    pub host: Option<String>,
+    /// What carries the data; auto takes the RDMA device on the route to HOST
+    #[arg(long, default_value = "auto", ignore_case = true, value_name = "NAME",
+          value_parser = one_of([("auto", None)].into_iter().chain(Fabric::ALL.map(|it| (it.name(), Some(it))))))]
+    transport: std::option::Option<Fabric>,
+    /// This host's RDMA device
+    #[arg(short, long, value_name = "NAME[:PORT]")]
+    device: Option<String>,
+    /// The server's RDMA device
+    #[arg(long, value_name = "NAME[:PORT]")]
+    server_device: Option<String>,
+    /// This host's GID; the server takes one that matches
+    #[arg(long, value_name = "N")]
+    gid_index: Option<u8>,
+    /// Through rdma_cm, or directly; auto takes rdma_cm where it can give the fabric asked for
+    #[arg(long, default_value = "auto", ignore_case = true, value_name = "HOW",
+          value_parser = one_of([("auto", None), ("cm", Some(ConnectMode::Cm)), ("direct", Some(ConnectMode::Direct))]))]
+    connect: std::option::Option<ConnectMode>,
+    /// The data connections' port; the run then ends by binding it again [default: the server picks; 9991 for churn]
+    #[arg(short, long)]
+    port: Option<u16>,
+    /// The server's TCP port for the control channel
+    #[arg(long, default_value_t = CONTROL_PORT, value_name = "PORT")]
+    control_port: u16,
+    /// The longest time without progress
+    #[arg(long, default_value = "10s", value_parser = values::seconds, value_name = "TIME")]
+    timeout: f64,
+    #[command(flatten)]
+    pub secret: Secret,
+}
+
+impl Path {
+    pub fn target(&self) -> Result<Target, Problem> {
+        Ok(match &self.host {
+            Some(name) => Target::Host { name: name.clone(), port: self.control_port },
+            None => Target::Embedded(this_program()?),
+        })
+    }
+
+    pub fn plan(&self, test: Test) -> Result<Plan, Problem> {
+        let defaults = Plan::new(test);
+        let (transport, gid_index, connect, port) =
+            (self.transport, self.gid_index, self.connect, self.port.or(defaults.port));
+        if port == Some(self.control_port) {
+            return Err(Problem::usage(format!(
+                "--port and --control-port must differ, and both are {}",
+                self.control_port
+            )));
+        }
+        let path = Wishes {
+            transport,
+            device: self.device.clone(),
+            server_device: self.server_device.clone(),
+            gid_index,
+            connect,
+        };
+        Ok(Plan { path, port, timeout_seconds: self.timeout, ..defaults })
+    }
+}
+
+pub fn this_program() -> Result<PathBuf, Problem> {
+    std::env::current_exe()
+        .map_err(|cause| Problem::unavailable(format!("cannot find the rbench program itself: {cause}")))
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Workers")]
+pub struct Workers {
+    /// Pinned workers on each host, each with its own CQ and ring
+    #[arg(long, default_value = "1", value_parser = values::small_count, value_name = "N")]
+    threads: u32,
+    /// Where to pin this host's workers, as in 2,4-6 [default: on the NIC's NUMA node]
+    #[arg(long, value_parser = values::cores, value_name = "LIST")]
+    cores: Option<List<usize>>,
+    /// Where to pin the server's workers
+    #[arg(long, value_parser = values::cores, value_name = "LIST")]
+    server_cores: Option<List<usize>>,
+    /// The width of the result's intervals; it doubles as needed to keep at most 512
+    #[arg(long, default_value = "100ms", value_parser = values::seconds, value_name = "TIME")]
+    interval: f64,
+}
+
+impl Workers {
+    pub fn apply(self, plan: Plan) -> Plan {
+        let (cores, server_cores) =
+            (self.cores.unwrap_or_default().0, self.server_cores.unwrap_or_default().0);
+        Plan { threads: self.threads, cores, server_cores, interval_seconds: self.interval, ..plan }
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct Length {
+    /// How many to measure, in all
+    #[arg(short = 'n', long, value_parser = units::parse_count, value_name = "N")]
+    pub count: Option<u64>,
+    /// How long to measure: 10, 10s, 500ms
+    #[arg(short = 'D', long, value_parser = values::seconds, value_name = "TIME", conflicts_with = "count")]
+    pub duration: Option<f64>,
+}
+
+impl Length {
+    pub fn or(&self, default: Amount) -> Amount {
+        self.count.map(Amount::Count).or(self.duration.map(Amount::Seconds)).unwrap_or(default)
+    }
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// Print the result as one JSON document
+    #[arg(long)]
+    pub json: bool,
+    /// Also save the result in a .json file; may be repeated
+    #[arg(short, long = "output", value_name = "FILE")]
+    pub outputs: Vec<PathBuf>,
+    /// Show more: each round of a ping; threads, intervals and the distribution of other tests
+    #[arg(short, long)]
+    pub verbose: bool,
+}

@@ -1,0 +1,369 @@
+//! The flags of each test, and the plans that they make.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use rbench_bench::{
+    Plan,
+    plan::{
+        Amount, Arrivals, Churn, Close, Latency, Lifecycle, Load, Ping, Step, Test, Transaction, Transfer,
+    },
+    units,
+};
+use rbench_transports::{Backing, Op, Service, Tuning};
+
+use super::{
+    common::{Length, Output, Path, Workers},
+    values::{self, List, one_of},
+};
+use crate::exit::Problem;
+
+/// A test's own flags.
+pub trait TestFlags: Args {
+    fn test(&self, output: &Output) -> Test;
+
+    fn tuning(&self) -> Tuning {
+        Tuning::default()
+    }
+
+    fn histogram_log(&self) -> Option<PathBuf> {
+        None
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct TestArgs<F: TestFlags> {
+    #[command(flatten)]
+    flags: F,
+    #[command(flatten)]
+    workers: Workers,
+    #[command(flatten)]
+    path: Path,
+    #[command(flatten)]
+    output: Output,
+}
+
+/// All that a test command needs.
+pub struct Order {
+    pub plan: Plan,
+    pub path: Path,
+    pub output: Output,
+    pub histogram_log: Option<PathBuf>,
+}
+
+impl<F: TestFlags> TestArgs<F> {
+    pub fn order(self) -> Result<Order, Problem> {
+        let plan = self
+            .workers
+            .apply(Plan { tuning: self.flags.tuning(), ..self.path.plan(self.flags.test(&self.output))? });
+        plan.validate().map_err(Problem::usage)?;
+        Ok(Order { plan, path: self.path, output: self.output, histogram_log: self.flags.histogram_log() })
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct PingFlags {
+    /// Bytes in a round: 64, 4K, a list 64,4K or a doubling sweep 2..8M
+    #[arg(short, long, default_value = "64", value_parser = values::sizes)]
+    size: List<u64>,
+    #[command(flatten)]
+    length: Length,
+    /// Ping always checks every byte
+    #[arg(long, hide = true)]
+    verify: bool,
+}
+
+impl TestFlags for PingFlags {
+    fn test(&self, output: &Output) -> Test {
+        Test::Ping(Ping {
+            sizes: self.size.0.clone(),
+            amount: self.length.or(Ping::default().amount),
+            verbose: output.verbose,
+        })
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct TransferFlags {
+    /// The operation, or a list of them [default: send for latency; write for bandwidth, but send on tcp]
+    #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = values::op())]
+    op: Vec<Op>,
+    /// Bytes in a message: 64, 4K, a list 64,4K or a doubling sweep 2..8M [default: 64 for latency, 64K for bandwidth]
+    #[arg(short, long, value_parser = values::sizes)]
+    size: Option<List<u64>>,
+    #[command(flatten)]
+    length: Length,
+    /// Operations, or a time with its unit, that each worker runs first and leaves out; 0 for none [default: 2000, for at most 100ms]
+    #[arg(long, value_parser = values::warmup, value_name = "N|TIME")]
+    warmup: Option<Amount>,
+    /// Run both ways at once, each with workers and QPs of its own
+    #[arg(long)]
+    bidirectional: bool,
+    /// Check every byte of every operation
+    #[arg(long)]
+    verify: bool,
+    /// QPs of each worker
+    #[arg(long, default_value = "1", value_parser = values::small_count, value_name = "N", help_heading = "Queues")]
+    qps: u32,
+    /// Requests in flight: on each QP for bandwidth, on each worker for latency
+    #[arg(long, value_parser = values::small_count, value_name = "N", help_heading = "Queues")]
+    depth: Option<u32>,
+    /// Requests for each doorbell and completion
+    #[arg(long, value_parser = values::small_count, value_name = "N", help_heading = "Queues")]
+    batch: Option<u32>,
+    /// Send messages of up to this size inline; 0 for none
+    #[arg(long, value_parser = values::small_size, value_name = "BYTES", help_heading = "Queues")]
+    inline: Option<u32>,
+    /// Ring slots that a stream goes round [default: one page's worth]
+    #[arg(long, value_parser = values::small_count, value_name = "N", help_heading = "Queues")]
+    slots: Option<u32>,
+    /// Scatter-gather entries in each message
+    #[arg(long, default_value_t = 1, value_name = "N", help_heading = "Queues")]
+    sges: u32,
+    /// Reliable, unreliable, or datagram; the last two count their losses
+    #[arg(long, default_value = "rc", ignore_case = true, value_name = "TYPE", help_heading = "Queues",
+          value_parser = one_of(Service::ALL.map(|it| (it.name(), it))))]
+    qp_type: Service,
+    /// Give each worker one shared receive queue
+    #[arg(long, help_heading = "Queues")]
+    srq: bool,
+    /// Sleep until a completion event instead of polling
+    #[arg(long, help_heading = "Queues")]
+    events: bool,
+    #[command(flatten)]
+    fabric: FabricFlags,
+}
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Memory and fabric")]
+struct FabricFlags {
+    /// Take the rings from the kernel's pool of 2 MiB pages
+    #[arg(long)]
+    huge_pages: bool,
+    /// Register the rings with relaxed PCIe ordering
+    #[arg(long)]
+    relaxed_ordering: bool,
+    /// The path MTU, 256 to 4096; connects directly
+    #[arg(long, value_parser = values::small_size, value_name = "BYTES")]
+    mtu: Option<u32>,
+    /// 0 to 15; connects directly
+    #[arg(long, value_name = "N")]
+    service_level: Option<u8>,
+    /// The whole byte: DSCP times four, plus ECN
+    #[arg(long, value_name = "N")]
+    traffic_class: Option<u8>,
+    /// An index into the port's P_Key table; connects directly
+    #[arg(long, value_name = "N")]
+    pkey_index: Option<u16>,
+    /// Wait 4.096 us times two to this power for an acknowledgement
+    #[arg(long, value_name = "N")]
+    qp_timeout: Option<u8>,
+    /// How often the NIC sends again, 0 to 7 [default: 6]
+    #[arg(long, value_name = "N")]
+    retries: Option<u8>,
+}
+
+impl TransferFlags {
+    fn transfer(&self, defaults: Transfer) -> Transfer {
+        let Self {
+            warmup,
+            bidirectional,
+            verify,
+            qps,
+            depth,
+            batch,
+            inline,
+            slots,
+            sges,
+            qp_type,
+            srq,
+            events,
+            ..
+        } = *self;
+        let (ops, amount) = (self.op.clone(), self.length.or(defaults.amount));
+        let sizes = self.size.clone().map_or(defaults.sizes, |sizes| sizes.0);
+        Transfer {
+            ops,
+            sizes,
+            amount,
+            warmup,
+            qps,
+            depth,
+            batch,
+            inline,
+            slots,
+            sges,
+            qp_type,
+            srq,
+            events,
+            bidirectional,
+            verify,
+        }
+    }
+}
+
+impl TestFlags for TransferFlags {
+    fn test(&self, _: &Output) -> Test {
+        // A datagram is at most one packet, and the smallest MTU of RoCE is this.
+        let sizes = if self.qp_type == Service::Ud {
+            vec![self.fabric.mtu.unwrap_or(1024).into()]
+        } else {
+            Transfer::default().sizes
+        };
+        Test::Bandwidth(self.transfer(Transfer { sizes, ..Transfer::default() }))
+    }
+
+    fn tuning(&self) -> Tuning {
+        let FabricFlags {
+            huge_pages,
+            relaxed_ordering,
+            mtu,
+            service_level,
+            traffic_class,
+            pkey_index,
+            qp_timeout,
+            retries,
+        } = self.fabric;
+        let backing = if huge_pages { Backing::HugePages } else { Backing::Pages };
+        Tuning {
+            backing,
+            relaxed_ordering,
+            mtu,
+            service_level,
+            traffic_class,
+            pkey_index,
+            qp_timeout,
+            retries,
+        }
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct LatencyFlags {
+    /// Open loop: operations a second, each timed from when it was due; a list gives latency against load
+    #[arg(long, value_parser = values::rates, value_name = "N[,N...]")]
+    rate: Option<List<f64>>,
+    /// How the requests of --rate are spaced
+    #[arg(long, default_value = "even", ignore_case = true, requires = "rate", value_name = "HOW",
+          value_parser = one_of([("even", Arrivals::Even), ("poisson", Arrivals::Poisson)]))]
+    arrivals: Arrivals,
+    /// Run a bandwidth stream meanwhile, on a worker and QP of its own: write, or read:4K
+    #[arg(long, value_parser = values::load, value_name = "OP[:SIZE]")]
+    load: Option<Load>,
+    /// Save an HdrHistogram interval log of the client's threads, in nanoseconds
+    #[arg(long, value_name = "FILE")]
+    hdr_log: Option<PathBuf>,
+    #[command(flatten)]
+    transfer: TransferFlags,
+}
+
+impl TestFlags for LatencyFlags {
+    fn test(&self, _: &Output) -> Test {
+        Test::Latency(Latency {
+            transfer: self.transfer.transfer(Latency::default().transfer),
+            rates: self.rate.clone().unwrap_or_default().0,
+            arrivals: self.arrivals,
+            load: self.load,
+            interval_histograms: self.hdr_log.is_some(),
+        })
+    }
+
+    fn tuning(&self) -> Tuning {
+        self.transfer.tuning()
+    }
+
+    fn histogram_log(&self) -> Option<PathBuf> {
+        self.hdr_log.clone()
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct ChurnFlags {
+    /// How many connections to make, in all [default: 1000]
+    #[arg(long, short = 'n', alias = "count", value_parser = units::parse_count, value_name = "N")]
+    conns: Option<u64>,
+    /// Make connections for this long instead: 10, 10s, 8h
+    #[arg(short = 'D', long, value_parser = values::seconds, value_name = "TIME", conflicts_with = "conns")]
+    duration: Option<f64>,
+    /// Handshakes in flight on each thread
+    #[arg(long, default_value = "1", value_parser = values::small_count, value_name = "K")]
+    parallel: u32,
+    /// Keep all connections open until the last is made
+    #[arg(long)]
+    hold: bool,
+    /// Destroy the listener and bind its port again after every N connections
+    #[arg(long, value_parser = units::parse_count, value_name = "N")]
+    rebind_every: Option<u64>,
+    /// Who disconnects; abrupt destroys each connection without a disconnect
+    #[arg(long, default_value = "client", ignore_case = true, value_name = "HOW",
+          value_parser = one_of([("client", Close::Client), ("server", Close::Server), ("abrupt", Close::Abrupt)]))]
+    close: Close,
+    /// Bytes in the message that goes each way
+    #[arg(short, long, default_value = "64", value_parser = units::parse_bytes)]
+    size: u64,
+    /// Churn always checks every byte
+    #[arg(long, hide = true)]
+    verify: bool,
+}
+
+impl TestFlags for ChurnFlags {
+    fn test(&self, _: &Output) -> Test {
+        let Self { parallel, hold, rebind_every, close, size, .. } = *self;
+        let amount = Length { count: self.conns, duration: self.duration }.or(Churn::default().amount);
+        Test::Churn(Churn { amount, size, parallel, hold, rebind_every, close })
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct TransactionFlags {
+    /// dapltest's list: `server|client SR|RR|RW [SEGMENT_SIZE [SEGMENTS]] [-f]`, repeated
+    #[arg(long, default_value = "client SR server SR", value_parser = values::steps, value_name = "LIST", allow_hyphen_values = true)]
+    ops: List<Step>,
+    /// Endpoints of each thread
+    #[arg(long, default_value = "1", value_parser = values::small_count, value_name = "N")]
+    qps: u32,
+    /// Passes over the list, on each endpoint [default: 1000]
+    #[arg(short = 'n', long, value_parser = units::parse_count, value_name = "N")]
+    count: Option<u64>,
+    /// Run for this long instead
+    #[arg(short = 'D', long, value_parser = values::seconds, value_name = "TIME", conflicts_with = "count")]
+    duration: Option<f64>,
+    /// Passes that each endpoint makes first and leaves out
+    #[arg(long, default_value = "1", value_parser = units::parse_count, value_name = "N")]
+    warmup: u64,
+    /// Check every byte of every operation
+    #[arg(long)]
+    verify: bool,
+}
+
+impl TestFlags for TransactionFlags {
+    fn test(&self, _: &Output) -> Test {
+        let amount = Length { count: self.count, duration: self.duration }.or(Transaction::default().amount);
+        Test::Transaction(Transaction {
+            steps: self.ops.0.clone(),
+            amount,
+            warmup: self.warmup,
+            qps: self.qps,
+            verify: self.verify,
+        })
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct LifecycleArgs {
+    /// Run only these checks
+    #[arg(long, value_delimiter = ',', value_name = "NAME[,NAME...]")]
+    only: Vec<String>,
+    #[command(flatten)]
+    path: Path,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl LifecycleArgs {
+    pub fn order(self) -> Result<Order, Problem> {
+        let plan = self.path.plan(Test::Lifecycle(Lifecycle { only: self.only }))?;
+        plan.validate().map_err(Problem::usage)?;
+        Ok(Order { plan, path: self.path, output: self.output, histogram_log: None })
+    }
+}

@@ -1,0 +1,97 @@
+//! Parsers for the values of flags.
+
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use rbench_bench::{
+    plan::{Amount, Load, Step, parse_steps},
+    units,
+};
+use rbench_transports::{Op, host::parse_cpu_list};
+
+/// A flag's value that is itself a list. clap takes a bare `Vec` for a flag that repeats.
+#[derive(Clone, Debug, Default)]
+pub struct List<T>(pub Vec<T>);
+
+/// One of `choices` by name, in any case.
+pub fn one_of<T: Clone + Send + Sync + 'static>(
+    choices: impl IntoIterator<Item = (&'static str, T)>,
+) -> impl TypedValueParser<Value = T> {
+    let choices: Vec<_> = choices.into_iter().collect();
+    PossibleValuesParser::new(choices.iter().map(|choice| choice.0)).try_map(move |name| {
+        choices
+            .iter()
+            .find(|choice| choice.0.eq_ignore_ascii_case(&name))
+            .map(|choice| choice.1.clone())
+            .ok_or("unknown")
+    })
+}
+
+pub fn op() -> impl TypedValueParser<Value = Op> {
+    one_of(Op::ALL.map(|op| (op.name(), op)))
+}
+
+pub fn sizes(text: &str) -> Result<List<u64>, String> {
+    units::parse_sizes(text).map(List)
+}
+
+pub fn cores(text: &str) -> Result<List<usize>, String> {
+    parse_cpu_list(text).map(List)
+}
+
+pub fn steps(text: &str) -> Result<List<Step>, String> {
+    parse_steps(text).map(List)
+}
+
+pub fn rates(text: &str) -> Result<List<f64>, String> {
+    if text.split(',').skip(1).any(|part| part.len() == 3 && part.starts_with('0') && !part.contains('.')) {
+        return Err(format!("`{text}` looks like one number, but a comma separates rates: leave it out"));
+    }
+    text.split(',').map(units::parse_quantity).collect::<Result<_, _>>().map(List)
+}
+
+pub fn small_count(text: &str) -> Result<u32, String> {
+    u32::try_from(units::parse_count(text)?).map_err(|_| format!("`{text}` is too large"))
+}
+
+pub fn small_size(text: &str) -> Result<u32, String> {
+    u32::try_from(units::parse_bytes(text)?).map_err(|_| format!("`{text}` is too large"))
+}
+
+pub fn seconds(text: &str) -> Result<f64, String> {
+    units::parse_time(text).as_ref().map(Duration::as_secs_f64).map_err(String::clone)
+}
+
+/// A bare number counts operations, so that `--warmup 1000` does not take a quarter of an hour.
+pub fn warmup(text: &str) -> Result<Amount, String> {
+    let count = units::parse_count(text).ok().filter(|_| !text.trim().ends_with('m'));
+    let time = || seconds(text).ok().filter(|_| text.trim().ends_with(char::is_alphabetic));
+    (count.map(Amount::Count).or_else(|| time().map(Amount::Seconds))).ok_or_else(|| {
+        format!("`{text}` is neither a number of operations nor a time with its unit, such as 1000 or 500ms")
+    })
+}
+
+/// `write`, or `read:4K`.
+pub fn load(text: &str) -> Result<Load, String> {
+    let (name, size) = text.split_once(':').unwrap_or((text, "64K"));
+    let op = Op::ALL.into_iter().find(|op| op.name().eq_ignore_ascii_case(name.trim()));
+    Ok(Load {
+        op: op.ok_or_else(|| format!("`{name}` is not an operation; give OP or OP:SIZE, as in write:64K"))?,
+        size: units::parse_bytes(size)?,
+    })
+}
+
+/// An IPv6 address may come in brackets, as it does in a URL.
+pub fn host(text: &str) -> Result<String, String> {
+    let name = text.trim().trim_start_matches('[').trim_end_matches(']');
+    if name.matches(':').count() == 1 || name.contains("]:") {
+        return Err("give the port with --control-port, not after the host".into());
+    }
+    if name.is_empty() { Err("the host's name is empty".into()) } else { Ok(name.to_owned()) }
+}
+
+pub fn handshake_time(text: &str) -> Result<Duration, String> {
+    let is_sensible =
+        |time: &Duration| (Duration::from_millis(10)..=Duration::from_secs(3600)).contains(time);
+    Some(units::parse_time(text)?).filter(is_sensible).ok_or_else(|| "it must be from 10ms to 1h".into())
+}

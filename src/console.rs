@@ -1,0 +1,60 @@
+//! Standard output and error, and the signals that ask to stop. Nothing here panics on a closed pipe.
+
+use std::{
+    fmt::Display,
+    io::{self, Write},
+};
+
+use rbench_bench::Interrupt;
+use serde::Serialize;
+use signal_hook::{
+    consts::{SIGINT, SIGTERM},
+    iterator::Signals,
+};
+
+use crate::exit::Problem;
+
+/// Names and messages may come from a peer, and must not be able to steer the terminal.
+fn harmless(text: impl Display) -> String {
+    text.to_string().chars().map(|c| if c.is_control() && c != '\n' { '\u{fffd}' } else { c }).collect()
+}
+
+pub fn write_line(text: impl Display) -> io::Result<()> {
+    writeln!(io::stdout().lock(), "{}", harmless(text))
+}
+
+/// Prints a result. A reader that has gone, as `head` does, is no error.
+pub fn print(text: impl Display) -> Result<(), Problem> {
+    match write_line(text) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Problem::unavailable(format!("cannot write to standard output: {cause}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn json(value: &impl Serialize) -> String {
+    serde_json::to_string_pretty(value).expect("results hold only what JSON can say")
+}
+
+/// Progress, notices and errors.
+pub fn note(text: impl Display) {
+    // There is nowhere left to complain to.
+    let _ = writeln!(io::stderr().lock(), "{}", harmless(text));
+}
+
+/// An [`Interrupt`] that SIGINT and SIGTERM raise.
+pub fn interrupt_on_signals() -> Result<Interrupt, Problem> {
+    let interrupt = Interrupt::new()?;
+    let raised = interrupt.clone();
+    Signals::new([SIGINT, SIGTERM])
+        .and_then(|mut signals| {
+            std::thread::Builder::new().spawn(move || signals.forever().for_each(|_| raised.raise()))
+        })
+        .map_err(|cause| {
+            Problem::unavailable(format!(
+                "cannot watch for signals: {cause}; check `ulimit -n` and `ulimit -u`"
+            ))
+        })?;
+    Ok(interrupt)
+}

@@ -1,0 +1,43 @@
+//! Exit statuses, and the problems that end a command without a report.
+
+use std::fmt::Display;
+
+use rbench_bench::report::Verdict;
+
+use crate::console;
+
+/// An exit status, or why the command could not get as far as one.
+pub type Outcome = Result<u8, Problem>;
+
+#[derive(Debug)]
+pub struct Problem {
+    status: u8,
+    message: String,
+    hint: Option<String>,
+}
+
+impl Problem {
+    /// Bad arguments or a bad input file.
+    pub fn usage(message: impl Display) -> Self {
+        Self { status: 2, message: message.to_string(), hint: None }
+    }
+
+    /// Something that the command needs is not to be had.
+    pub fn unavailable(message: impl Display) -> Self {
+        Self { status: Verdict::Error.exit_status(), ..Self::usage(message) }
+    }
+
+    pub fn report(self) -> u8 {
+        console::note(format!("error: {}", self.message));
+        self.hint.into_iter().for_each(|hint| console::note(format!("  hint: {hint}")));
+        self.status
+    }
+}
+
+impl From<rbench_transports::Error> for Problem {
+    fn from(error: rbench_transports::Error) -> Self {
+        let could_not_start = error.kind() == rbench_transports::ErrorKind::Unavailable;
+        let status = if could_not_start { Verdict::Error } else { Verdict::Fail }.exit_status();
+        Self { status, message: error.to_string(), hint: error.hint().map(str::to_owned) }
+    }
+}

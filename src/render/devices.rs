@@ -1,0 +1,71 @@
+//! `rbench devices`.
+
+use rbench_transports::{
+    Fabric,
+    host::{Inventory, Port},
+};
+use serde::Serialize;
+
+use super::{cell, join, row, table};
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    #[serde(flatten)]
+    port: &'a Port,
+    transports: Vec<Fabric>,
+}
+
+pub fn document(inventory: &Inventory) -> impl Serialize {
+    let ports: Vec<_> =
+        inventory.ports.iter().map(|port| Entry { port, transports: port.fabrics() }).collect();
+    serde_json::json!({
+        "schema": rbench_bench::report::SCHEMA,
+        "test": "devices",
+        "host": inventory.host,
+        "ports": ports,
+        "problems": inventory.problems,
+        "other_transports": [Fabric::Shm, Fabric::Tcp],
+    })
+}
+
+pub fn text(inventory: &Inventory) -> String {
+    let mut parts: Vec<_> = inventory.ports.iter().map(port).collect();
+    parts.extend(inventory.problems.iter().map(|problem| format!("problem: {problem}")));
+    if inventory.ports.is_empty() {
+        parts.push(format!(
+            "{} has no RDMA device; `rbench doctor` says why, and how to make a soft one.",
+            inventory.host
+        ));
+    }
+    parts.push("shm and tcp need no device.".into());
+    parts.join("\n\n")
+}
+
+fn port(port: &Port) -> String {
+    let facts = [
+        port.state.clone(),
+        cell(port.rate_gbit, |rate| format!("{rate} Gbit/s")),
+        format!("MTU {}", port.mtu),
+        cell(port.lid, |lid| format!("LID {lid}")),
+        format!("NUMA node {}", port.numa_node.map_or("unknown".into(), |node| node.to_string())),
+        if port.is_software {
+            "software".into()
+        } else {
+            cell(port.driver.as_ref(), |driver| format!("driver {driver}"))
+        },
+        cell(Some(&port.firmware).filter(|_| !port.is_software), |firmware| format!("firmware {firmware}")),
+    ];
+    let by_cm = port
+        .cm_fabric
+        .map_or("rdma_cm cannot use this port".into(), |fabric| format!("rdma_cm gives {fabric}"));
+    let mut rows = vec![row(["  transports", &format!("{} ({by_cm})", join(port.fabrics(), ", "))])];
+    rows.extend(
+        port.addresses
+            .iter()
+            .map(|it| row(["  address", &format!("{}/{} on {}", it.ip, it.prefix, it.interface_name)])),
+    );
+    rows.extend(port.gids.iter().map(|gid| {
+        row([&format!("  GID {}", gid.index), &format!("{:7}  {}", gid.fabric.name(), gid.value)])
+    }));
+    format!("{}  {}\n{}", port.name, join(facts.iter().filter(|fact| !fact.is_empty()), ", "), table(rows, 2))
+}

@@ -1,0 +1,236 @@
+//! The tables and drawings of a report.
+
+use rbench_bench::{
+    Report,
+    report::{Connections, Interval, Latency, Meaning, Point},
+    units::{bytes, count, nanos, quantity, three_digits},
+};
+
+use super::{cell, row, table};
+
+const BAR_WIDTH: f64 = 40.0;
+const MOST_BARS: usize = 12;
+const MOST_SPARKS: usize = 60;
+
+pub(super) fn all(report: &Report, is_verbose: bool) -> Vec<String> {
+    let mut parts = Vec::new();
+    if report.points.iter().any(|point| point.latency_ns.is_some()) {
+        parts.push(latencies(&report.points));
+    } else if !report.points.is_empty() {
+        parts.push(rates(&report.points));
+    }
+    let loads: Vec<_> = report.points.iter().filter_map(|point| point.load.as_deref().cloned()).collect();
+    if !loads.is_empty() {
+        parts.push(format!("the load beside it:\n{}", rates(&loads)));
+    }
+    // One point leaves room for its details. A sweep shows them on request.
+    let shows_details = is_verbose || (report.points.len() == 1 && report.plan.transfer().is_some());
+    for point in report.points.iter().filter(|_| shows_details && report.test != "ping") {
+        let details = [
+            cell(point.latency_ns.as_ref(), distribution),
+            workers(point, is_verbose),
+            timeline(&point.intervals, point.worst_interval.as_ref()),
+        ];
+        let title = if report.points.len() > 1 { format!("{}:\n", point.title()) } else { String::new() };
+        parts.push(title + &super::join(details.iter().filter(|it| !it.is_empty()), "\n\n"));
+    }
+    parts.extend(report.connections.as_ref().map(connections));
+    parts
+}
+
+const PERCENTILE_HEADINGS: [&str; 8] = ["min", "mean", "p50", "p90", "p99", "p99.9", "p99.99", "max"];
+const TOO_FEW: &str = "* fewer than ten samples lie beyond it";
+
+/// In microseconds.
+fn percentile_cells(latency: Option<&Latency>) -> Vec<String> {
+    let Some(latency) = latency else { return vec![String::new(); PERCENTILE_HEADINGS.len()] };
+    let micros = |nanos: f64| three_digits(nanos / 1000.0);
+    let marked = latency.percentiles().map(|(_, value, is_doubtful)| {
+        format!("{}{}", if is_doubtful { "*" } else { "" }, micros(value as f64))
+    });
+    [micros(latency.min as f64), micros(latency.mean)]
+        .into_iter()
+        .chain(marked)
+        .chain([micros(latency.max as f64)])
+        .collect()
+}
+
+fn latencies(points: &[Point]) -> String {
+    let mut rows = vec![
+        [row(["op", "size", "offered/s", "samples", "lost"]), row(PERCENTILE_HEADINGS), row(["ops/s"])]
+            .concat(),
+    ];
+    for point in points {
+        let start = [
+            &point.op,
+            &bytes(point.size),
+            &cell(point.offered_per_second, quantity),
+            &count(point.operations),
+            &cell(point.lost_operations, count),
+        ];
+        rows.push(
+            [
+                row(start.map(String::as_str)),
+                percentile_cells(point.latency_ns.as_ref()),
+                vec![cell(point.ops_per_second, quantity)],
+            ]
+            .concat(),
+        );
+    }
+    let latencies = || points.iter().filter_map(|point| point.latency_ns.as_ref());
+    let halved = latencies().filter(|latency| latency.meaning == Meaning::HalfRoundTrip).count();
+    let meaning = match halved {
+        0 => "the whole round trip",
+        _ if halved == latencies().count() => "half the round trip",
+        _ => "half the round trip for send and write, the whole for the rest",
+    };
+    let marks = if latencies().any(|latency| !latency.too_few_samples.is_empty()) {
+        format!("; {TOO_FEW}")
+    } else {
+        String::new()
+    };
+    format!("{}\nlatency in us, {meaning}{marks}", table(rows, 1))
+}
+
+fn rates(points: &[Point]) -> String {
+    let mut rows = vec![row([
+        "op",
+        "size",
+        "operations",
+        "lost",
+        "seconds",
+        "Gbit/s",
+        "of link",
+        "ops/s",
+        "depth",
+        "batch",
+        "inline",
+        "CPU",
+    ])];
+    for point in points {
+        rows.push(vec![
+            point.op.clone(),
+            bytes(point.size),
+            count(point.operations),
+            cell(point.lost_operations, count),
+            three_digits(point.seconds),
+            cell(point.gbit_per_second, three_digits),
+            cell(point.link_share, |share| format!("{:.1}%", 100.0 * share)),
+            cell(point.ops_per_second, quantity),
+            cell(point.shape, |shape| shape.depth.to_string()),
+            cell(point.shape, |shape| shape.batch.to_string()),
+            cell(point.shape, |shape| if shape.is_inline { "yes" } else { "no" }.into()),
+            cell(point.client_cpu_percent.zip(point.server_cpu_percent), |(client, server)| {
+                format!("{client}% / {server}%")
+            }),
+        ]);
+    }
+    table(rows, 1)
+}
+
+/// Each direction, and each thread if there are several.
+fn workers(point: &Point, is_verbose: bool) -> String {
+    let time = |value: Option<u64>| cell(value, |value| nanos(value as f64));
+    let gbit = |rate: Option<f64>| {
+        cell(rate.filter(|_| point.latency_ns.is_none()), |rate| {
+            three_digits(rate * point.size as f64 * 8e-9)
+        })
+    };
+    let mut rows = vec![row(["posted by", "operations", "Gbit/s", "ops/s", "p50", "max"])];
+    let mut add = |name: String, operations, rate: Option<f64>, p50, max| {
+        rows.push(vec![name, count(operations), gbit(rate), cell(rate, quantity), time(p50), time(max)]);
+    };
+    for it in &point.directions {
+        let latency = it.latency_ns.as_ref();
+        add(
+            it.initiator.to_string(),
+            it.operations,
+            it.ops_per_second,
+            latency.map(|it| it.p50),
+            latency.map(|it| it.max),
+        );
+    }
+    let shows_threads =
+        point.threads.len() > point.directions.len().max(1) && (is_verbose || point.threads.len() <= 8);
+    for it in point.threads.iter().filter(|_| shows_threads) {
+        add(format!("{} core {}", it.side, it.core), it.operations, it.ops_per_second, it.p50_ns, it.max_ns);
+    }
+    if rows.len() > 1 { table(rows, 1) } else { String::new() }
+}
+
+/// Bars grow with the logarithm of the count, or the tail would not show.
+fn distribution(latency: &Latency) -> String {
+    let mut bins = latency.histogram.clone();
+    let mut bits = 0;
+    while bins.len() > MOST_BARS {
+        bins.iter_mut().for_each(|bin| bin.0 = 1 << (bin.0.max(1).ilog2() >> bits << bits));
+        bins.dedup_by(|later, first| {
+            first.1 += if later.0 == first.0 { later.1 } else { 0 };
+            later.0 == first.0
+        });
+        bits += 1;
+    }
+    let tallest = bins.iter().map(|bin| bin.1).max().unwrap_or(1) as f64;
+    let bar =
+        |samples: u64| "#".repeat(1 + (BAR_WIDTH * (samples as f64).ln() / (tallest + 1.0).ln()) as usize);
+    let width = count(tallest as u64).len().max("samples".len());
+    let lines = bins.iter().map(|(edge, samples)| {
+        format!(
+            "{:>9}  {:>width$}  {}",
+            nanos(*edge.max(&latency.min) as f64),
+            count(*samples),
+            bar(*samples)
+        )
+    });
+    format!("{:>9}  {:>width$}  (logarithmic)\n{}", "from", "samples", super::join(lines, "\n"))
+}
+
+fn timeline(intervals: &[Interval], worst: Option<&Interval>) -> String {
+    let Some(worst) = worst.filter(|_| intervals.len() > 1) else { return String::new() };
+    let mean =
+        |group: &[Interval]| group.iter().map(|it| it.ops_per_second).sum::<f64>() / group.len() as f64;
+    let rates: Vec<_> = intervals.chunks(intervals.len().div_ceil(MOST_SPARKS)).map(mean).collect();
+    let highest = rates.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let sparks: String = rates
+        .iter()
+        .map(|rate| ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(7.49 * rate / highest).round() as usize])
+        .collect();
+    let slowest = cell(worst.max_ns, |max| format!(", slowest {}", nanos(max as f64)));
+    let (width, at) = (nanos(intervals[0].seconds * 1e9), worst.start_seconds);
+    format!(
+        "rate over time  {sparks}\nworst {width}, from {at:.1} s: {}/s{slowest}",
+        quantity(worst.ops_per_second)
+    )
+}
+
+fn connections(it: &Connections) -> String {
+    let rate = cell(it.per_second, |rate| format!(": {} connections/s", quantity(rate)));
+    let summary = format!(
+        "{} of {} connections made in {} s{rate}; {} failed; at most {} open at once",
+        count(it.established),
+        count(it.requested),
+        three_digits(it.seconds),
+        count(it.failed),
+        count(it.most_open)
+    );
+    if it.stages_ns.is_empty() {
+        return summary;
+    }
+    let mut rows = vec![[row(["stage"]), row(PERCENTILE_HEADINGS)].concat()];
+    rows.extend(
+        it.stages_ns
+            .iter()
+            .map(|(stage, times)| [row([stage.name()]), percentile_cells(Some(times))].concat()),
+    );
+    let marks = if it.stages_ns.values().any(|times| !times.too_few_samples.is_empty()) {
+        format!("; {TOO_FEW}")
+    } else {
+        String::new()
+    };
+    let parts = [
+        summary,
+        format!("{}\ntimes in us{marks}", table(rows, 1)),
+        timeline(&it.intervals, it.worst_interval.as_ref()),
+    ];
+    super::join(parts.iter().filter(|part| !part.is_empty()), "\n\n")
+}

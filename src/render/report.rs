@@ -1,0 +1,102 @@
+//! A report as text: the path, the figures, the warnings, the checks, and last the verdict.
+
+use rbench_bench::{
+    Failure, Report, Side,
+    plan::Test,
+    report::{Host, Status, Verdict},
+};
+
+use super::{cell, figures, join, row, table};
+
+pub fn text(report: &Report, is_verbose: bool) -> String {
+    let mut parts = vec![heading(report, is_verbose)];
+    parts.extend(figures::all(report, is_verbose));
+    parts.push(join(
+        report.warnings.iter().map(|it| format!("warning: {}\n   hint: {}", it.message, it.hint)),
+        "\n",
+    ));
+    // That the run completed goes without saying, and that it did not is the error.
+    let checks = report.checks.iter().filter(|check| check.name != "completed");
+    parts.push(table(
+        checks.map(|check| row([&status(check.status), &check.name, &check.detail])).collect(),
+        3,
+    ));
+    parts.push(verdict(report));
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n")
+}
+
+fn status(status: Status) -> String {
+    if status == Status::Fail { status.name().to_uppercase() } else { status.name().into() }
+}
+
+pub fn failure(failure: &Failure) -> String {
+    format!("error: {failure}\n hint: {}", failure.hint)
+}
+
+fn verdict(report: &Report) -> String {
+    let word = report.verdict.name().to_uppercase();
+    match (report.verdict, &report.error) {
+        (Verdict::Fail | Verdict::Error, Some(error)) => format!("{word}: {error}"),
+        (Verdict::Fail, None) => {
+            format!("{word}: {}", join(report.failed_checks().map(|check| &check.name), ", "))
+        }
+        _ => word,
+    }
+}
+
+/// For the server's log.
+pub fn line(report: &Report) -> String {
+    format!("{}: {}", title(report), verdict(report)).replace('\n', " ")
+}
+
+fn title(report: &Report) -> String {
+    format!("{}{}", report.test, cell(report.transport(), |transport| format!(" over {transport}")))
+}
+
+fn heading(report: &Report, is_verbose: bool) -> String {
+    let plan = &report.plan;
+    let many = |count: u32, what: &str| {
+        cell(Some(count).filter(|count| *count > 1), |count| format!(", {count} {what}"))
+    };
+    let mut heading = format!("rbench {}{}", title(report), many(plan.threads, "threads"));
+    if let Some(transfer) = plan.transfer() {
+        heading += &many(transfer.qps, "QPs a thread");
+        heading += &cell(Some(transfer.qp_type).filter(|it| it.is_lossy()), |it| {
+            format!(", {}", it.name().to_uppercase())
+        });
+        heading += if transfer.bidirectional { ", both ways" } else { "" };
+    }
+    if let Test::Transaction(it) = &plan.test {
+        heading += &format!("{}: {}", many(it.qps, "endpoints a thread"), join(&it.steps, " "));
+    }
+    let hosts = report
+        .hosts()
+        .filter(|(_, host)| !host.cores.is_empty())
+        .map(|(side, host)| host_row(side, host, is_verbose));
+    format!("{heading}\n{}", table(hosts.collect(), 3)).trim_end().to_owned()
+}
+
+fn host_row(side: Side, host: &Host, is_verbose: bool) -> Vec<String> {
+    let (link, nic) = (host.link.as_ref(), host.nic.as_ref());
+    let mut cores = host.cores.clone();
+    cores.sort_unstable();
+    cores.dedup();
+    // Without a connection, what the route chose is what there is to go by.
+    let gid = link.and_then(|link| Some((link.gid_index?, link.gid?, link.transport)));
+    let gid = gid.or(nic.and_then(|nic| nic.gids.first()).map(|gid| (gid.index, gid.value, gid.fabric)));
+    let facts = [
+        cell(nic, |nic| nic.name.to_string()),
+        cell(link.filter(|_| nic.is_some()), |link| link.connect.name().into()),
+        cell(gid, |(index, value, fabric)| format!("GID {index} {value} {fabric}")),
+        cell(link.and_then(|link| link.address).filter(|_| gid.is_none()), |address| address.to_string()),
+        cell(link.and_then(|link| link.mtu).or(nic.map(|nic| nic.mtu)), |mtu| format!("MTU {mtu}")),
+        cell(link.and_then(|link| link.read_depth), |depth| format!("read depth {depth}")),
+        format!("core{} {}", if cores.len() > 1 { "s" } else { "" }, join(cores, ",")),
+        cell(link.filter(|_| is_verbose), |link| link.fast_paths.join(", ")),
+        cell(host.clock.as_ref().filter(|_| is_verbose), |clock| {
+            format!("clock {} at {:.0} ns a reading", clock.name, clock.cost_ns)
+        }),
+    ];
+    row([&format!("  {side}"), &host.host, &join(facts.iter().filter(|fact| !fact.is_empty()), ", ")])
+}

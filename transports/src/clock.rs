@@ -1,0 +1,102 @@
+//! The clock of the measuring loops.
+
+use std::{sync::OnceLock, time::Duration};
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// A reading of a [`Clock`], or the difference of two.
+pub type Ticks = u64;
+
+/// The time-stamp counter where the kernel itself trusts it, else the kernel's monotonic clock.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    is_tsc: bool,
+    /// Nanoseconds per tick, with 32 bits of fraction.
+    scale: u64,
+}
+
+impl Clock {
+    /// The first call calibrates, for 10 ms.
+    pub fn get() -> Self {
+        static CLOCK: OnceLock<Clock> = OnceLock::new();
+        *CLOCK.get_or_init(|| {
+            let trusted = Self::kernel_source().as_deref() == Some("tsc");
+            if cfg!(target_arch = "x86_64") && trusted {
+                Self::calibrate()
+            } else {
+                Self { is_tsc: false, scale: 1 << 32 }
+            }
+        })
+    }
+
+    /// The counter behind the kernel's own clocks, such as `tsc` or `hpet`.
+    pub fn kernel_source() -> Option<String> {
+        crate::host::Sysfs::real().text("devices/system/clocksource/clocksource0/current_clocksource")
+    }
+
+    pub fn name(self) -> &'static str {
+        if self.is_tsc { "tsc" } else { "monotonic" }
+    }
+
+    #[inline]
+    pub fn now(self) -> Ticks {
+        if self.is_tsc { read_tsc() } else { monotonic_ns() }
+    }
+
+    #[inline]
+    pub fn nanos(self, ticks: Ticks) -> u64 {
+        ((u128::from(ticks) * u128::from(self.scale)) >> 32) as u64
+    }
+
+    pub fn ticks(self, time: Duration) -> Ticks {
+        u64::try_from((time.as_nanos() << 32) / u128::from(self.scale)).unwrap_or(Ticks::MAX)
+    }
+
+    /// What one reading takes, and so adds to every latency sample.
+    pub fn cost_ns(self) -> f64 {
+        const READINGS: u32 = 64;
+        let burst = |_| {
+            let start = self.now();
+            let end = (0..READINGS).fold(start, |_, _| std::hint::black_box(self.now()));
+            end - start
+        };
+        self.nanos((0..16).map(burst).min().unwrap_or(0)) as f64 / f64::from(READINGS)
+    }
+
+    fn calibrate() -> Self {
+        // Of several tries, the tightest bracket is the one that no interrupt disturbed.
+        let paired_readings = || {
+            let bracket = |_| {
+                let (before, nanos, after) = (read_tsc(), monotonic_ns(), read_tsc());
+                (after.wrapping_sub(before), before + after.wrapping_sub(before) / 2, nanos)
+            };
+            (0..16).map(bracket).min().map_or((0, 0), |(_, ticks, nanos)| (ticks, nanos))
+        };
+        let (first_ticks, first_nanos) = paired_readings();
+        std::thread::sleep(Duration::from_millis(10));
+        let (ticks, nanos) = paired_readings();
+        let scale = (u128::from(nanos - first_nanos) << 32) / u128::from((ticks - first_ticks).max(1));
+        Self { is_tsc: true, scale: (scale as u64).max(1) }
+    }
+}
+
+fn monotonic_ns() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Fenced: a bare `rdtsc` may run ahead of the load that saw the completion.
+#[cfg(target_arch = "x86_64")]
+#[inline]
+fn read_tsc() -> Ticks {
+    // SAFETY: both instructions exist on every x86-64 processor and touch no memory.
+    unsafe {
+        std::arch::x86_64::_mm_lfence();
+        std::arch::x86_64::_rdtsc()
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn read_tsc() -> Ticks {
+    monotonic_ns()
+}

@@ -1,0 +1,187 @@
+//! The vocabulary of connection management.
+
+use std::{fmt, net::IpAddr, net::Ipv6Addr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+
+/// What carries the data. Users call it the transport.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fabric {
+    Ib,
+    RoceV2,
+    RoceV1,
+    Iwarp,
+    Tcp,
+    Shm,
+}
+
+impl Fabric {
+    pub const ALL: [Self; 6] = [Self::Ib, Self::RoceV1, Self::RoceV2, Self::Iwarp, Self::Tcp, Self::Shm];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ib => "ib",
+            Self::RoceV1 => "roce-v1",
+            Self::RoceV2 => "roce-v2",
+            Self::Iwarp => "iwarp",
+            Self::Tcp => "tcp",
+            Self::Shm => "shm",
+        }
+    }
+
+    pub fn is_rdma(self) -> bool {
+        !matches!(self, Self::Tcp | Self::Shm)
+    }
+
+    pub fn is_roce(self) -> bool {
+        matches!(self, Self::RoceV1 | Self::RoceV2)
+    }
+}
+
+impl fmt::Display for Fabric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// How connections are made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ConnectMode {
+    /// Through rdma_cm.
+    Cm,
+    /// By QP transitions, with addresses swapped over the control channel.
+    Direct,
+    /// Through a socket: `tcp` and `shm`.
+    Socket,
+}
+
+impl ConnectMode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cm => "cm",
+            Self::Direct => "direct",
+            Self::Socket => "socket",
+        }
+    }
+}
+
+/// The type of a queue pair.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Service {
+    /// Reliable and connected.
+    #[default]
+    Rc,
+    /// Unreliable and connected.
+    Uc,
+    /// Unreliable datagrams.
+    Ud,
+}
+
+impl Service {
+    pub const ALL: [Self; 3] = [Self::Rc, Self::Uc, Self::Ud];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rc => "rc",
+            Self::Uc => "uc",
+            Self::Ud => "ud",
+        }
+    }
+
+    pub fn is_lossy(self) -> bool {
+        self != Self::Rc
+    }
+}
+
+/// A connection of one queue. An index is used again, but with a new generation, so that what a
+/// destroyed connection left in the completion queue is never taken for its successor's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ConnectionId(pub(crate) u32);
+
+impl ConnectionId {
+    const INDEX_BITS: u32 = 20;
+    /// How many connections a queue can have at once.
+    pub const LIMIT: usize = 1 << Self::INDEX_BITS;
+
+    pub(crate) fn new(index: usize, generation: u32) -> Self {
+        Self(index as u32 | generation << Self::INDEX_BITS)
+    }
+
+    /// Below the most connections that the queue has had at once, so it suits a plain array.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize % Self::LIMIT
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub connection: ConnectionId,
+    pub kind: EventKind,
+}
+
+#[derive(Clone, Debug)]
+pub enum EventKind {
+    /// Only rdma_cm has this stage.
+    AddressResolved,
+    /// The next call is `create_qp`.
+    RouteResolved,
+    /// On the side that connected, with the data of the accept, which may be padded. On the side
+    /// that accepted, it may come after the first message.
+    Established(Vec<u8>),
+    /// Nobody listens, or the peer said no. Only the data tells which: statuses differ by driver.
+    Rejected(Vec<u8>),
+    Failed(Error),
+    Disconnected,
+}
+
+/// What a connection really got, read back from it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    pub transport: Fabric,
+    pub connect: ConnectMode,
+    pub device: Option<String>,
+    pub device_port: Option<u8>,
+    pub address: Option<IpAddr>,
+    pub gid_index: Option<u8>,
+    pub gid: Option<Ipv6Addr>,
+    pub mtu: Option<u32>,
+    pub read_depth: Option<u8>,
+    pub inline_bytes: Option<u32>,
+    pub service_level: Option<u8>,
+    pub traffic_class: Option<u8>,
+    pub pkey_index: Option<u16>,
+    pub qp_timeout: Option<u8>,
+    pub retries: Option<u8>,
+    /// The optional fast paths that the provider granted, such as `ibv_wr`.
+    #[serde(default)]
+    pub fast_paths: Vec<String>,
+}
+
+impl Link {
+    pub fn new(transport: Fabric, connect: ConnectMode) -> Self {
+        Self {
+            transport,
+            connect,
+            device: None,
+            device_port: None,
+            address: None,
+            gid_index: None,
+            gid: None,
+            mtu: None,
+            read_depth: None,
+            inline_bytes: None,
+            service_level: None,
+            traffic_class: None,
+            pkey_index: None,
+            qp_timeout: None,
+            retries: None,
+            fast_paths: Vec::new(),
+        }
+    }
+}

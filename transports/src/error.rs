@@ -1,0 +1,105 @@
+//! The error of this crate: a step, a cause and a remedy.
+
+use std::{fmt::Display, io};
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What an error says about the system under test.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ErrorKind {
+    /// The test cannot start: something is absent, taken, refused or over a limit.
+    Unavailable,
+    /// The system under test failed.
+    Fault,
+    /// What follows from a failure elsewhere, such as a flush. The peer may know the cause.
+    Symptom,
+}
+
+/// Boxed, so that a `Result` on the data path fits in registers.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}: {}", .0.step, .0.message)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    step: String,
+    message: String,
+    hint: Option<String>,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(kind: ErrorKind, step: impl Into<String>, message: impl Display) -> Self {
+        Self(Box::new(Details { kind, step: step.into(), message: message.to_string(), hint: None }))
+    }
+
+    pub fn unavailable(step: impl Into<String>, message: impl Display) -> Self {
+        Self::new(ErrorKind::Unavailable, step, message)
+    }
+
+    pub fn fault(step: impl Into<String>, message: impl Display) -> Self {
+        Self::new(ErrorKind::Fault, step, message)
+    }
+
+    #[must_use]
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.0.hint = Some(hint.into());
+        self
+    }
+
+    #[must_use]
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    pub fn step(&self) -> &str {
+        &self.0.step
+    }
+
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    pub fn hint(&self) -> Option<&str> {
+        self.0.hint.as_deref()
+    }
+
+    /// Running out of something is a limit of this host, whichever call met it.
+    fn from_os(kind: ErrorKind, step: &str, cause: &io::Error) -> Self {
+        let remedy = match cause.raw_os_error() {
+            Some(libc::EMFILE | libc::ENFILE) => "raise the limit on open files with `ulimit -n`",
+            Some(libc::ENOMEM) => {
+                "raise the limit on locked memory with `ulimit -l`, or use fewer or smaller queues"
+            }
+            _ => return Self::new(kind, step, cause),
+        };
+        Self::unavailable(step, cause).with_hint(remedy)
+    }
+}
+
+/// Names the step in which a system call failed.
+pub trait Context<T> {
+    /// The call gets something that the test needs in order to start.
+    fn or_unavailable(self, step: &str) -> Result<T>;
+    /// The call is part of what is being tested.
+    fn or_fault(self, step: &str) -> Result<T>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for std::result::Result<T, E> {
+    fn or_unavailable(self, step: &str) -> Result<T> {
+        self.map_err(|cause| Error::from_os(ErrorKind::Unavailable, step, &cause.into()))
+    }
+
+    fn or_fault(self, step: &str) -> Result<T> {
+        self.map_err(|cause| Error::from_os(ErrorKind::Fault, step, &cause.into()))
+    }
+}

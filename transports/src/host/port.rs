@@ -1,0 +1,151 @@
+//! An RDMA port, as plain data.
+
+use std::{
+    fmt,
+    net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6},
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::Fabric;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PortName {
+    pub device: String,
+    #[serde(rename = "port")]
+    pub number: u8,
+}
+
+impl PortName {
+    pub fn sysfs_folder(&self) -> String {
+        format!("class/infiniband/{}/ports/{}", self.device, self.number)
+    }
+
+    /// Whether a user's `NAME` or `NAME:PORT` means this port.
+    pub fn is_meant_by(&self, wish: &str) -> bool {
+        wish == self.device || wish == self.to_string()
+    }
+}
+
+impl fmt::Display for PortName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.device, self.number)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LinkLayer {
+    Infiniband,
+    /// RoCE.
+    Ethernet,
+    Iwarp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Port {
+    #[serde(flatten)]
+    pub name: PortName,
+    pub link_layer: LinkLayer,
+    pub state: String,
+    pub rate_gbit: Option<f64>,
+    pub mtu: u32,
+    pub lid: Option<u16>,
+    pub has_subnet_manager: Option<bool>,
+    pub gids: Vec<Gid>,
+    pub addresses: Vec<Address>,
+    /// What rdma_cm would use here; `None` where it cannot use this port.
+    pub cm_fabric: Option<Fabric>,
+    pub numa_node: Option<u32>,
+    pub driver: Option<String>,
+    pub firmware: String,
+    pub vendor_id: u32,
+    pub part_id: u32,
+    /// rxe or siw: the host's processors do the work.
+    pub is_software: bool,
+}
+
+impl Port {
+    pub fn is_active(&self) -> bool {
+        self.state.starts_with("active")
+    }
+
+    /// The transports that the port offers.
+    pub fn fabrics(&self) -> Vec<Fabric> {
+        match self.link_layer {
+            LinkLayer::Infiniband => vec![Fabric::Ib],
+            LinkLayer::Iwarp => vec![Fabric::Iwarp],
+            LinkLayer::Ethernet => [Fabric::RoceV1, Fabric::RoceV2]
+                .into_iter()
+                .filter(|fabric| self.gids.iter().any(|gid| gid.fabric == *fabric))
+                .collect(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gid {
+    pub index: u8,
+    #[serde(rename = "gid")]
+    pub value: Ipv6Addr,
+    #[serde(rename = "type")]
+    pub fabric: Fabric,
+    /// The index of its network interface, on RoCE.
+    pub interface: u32,
+}
+
+/// An IP address of this host.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub ip: IpAddr,
+    pub prefix: u8,
+    pub interface: u32,
+    pub interface_name: String,
+    /// Whether rdma_cm binds it to the port that lists it.
+    pub has_cm: bool,
+}
+
+impl Address {
+    pub fn of_this_host() -> Vec<Self> {
+        let describe = |interface: if_addrs::Interface| Self {
+            ip: interface.ip(),
+            prefix: match &interface.addr {
+                if_addrs::IfAddr::V4(address) => address.prefixlen,
+                if_addrs::IfAddr::V6(address) => address.prefixlen,
+            },
+            interface: interface.index.unwrap_or(0),
+            interface_name: interface.name,
+            has_cm: false,
+        };
+        if_addrs::get_if_addrs().unwrap_or_default().into_iter().map(describe).collect()
+    }
+
+    pub fn socket_address(&self, port: u16) -> SocketAddr {
+        scoped(self.ip, self.interface, port)
+    }
+
+    pub fn is_in(&self, gid: &Gid) -> bool {
+        gid.fabric.is_roce() && gid.value.to_canonical() == self.ip && gid.interface == self.interface
+    }
+
+    pub fn is_in_subnet(&self, other: IpAddr) -> bool {
+        let (differing, bits) = match (self.ip, other) {
+            (IpAddr::V4(a), IpAddr::V4(b)) => (u128::from(a.to_bits() ^ b.to_bits()), 32u32),
+            (IpAddr::V6(a), IpAddr::V6(b)) => (a.to_bits() ^ b.to_bits(), 128),
+            _ => return false,
+        };
+        differing.checked_shr(bits.saturating_sub(self.prefix.into())).unwrap_or(0) == 0
+    }
+}
+
+pub(crate) fn is_link_local(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
+
+/// A link-local address means nothing without its interface.
+pub(crate) fn scoped(ip: IpAddr, interface: u32, port: u16) -> SocketAddr {
+    match ip {
+        IpAddr::V6(v6) if is_link_local(ip) => SocketAddrV6::new(v6, port, 0, interface).into(),
+        _ => SocketAddr::new(ip, port),
+    }
+}

@@ -1,0 +1,204 @@
+//! Who holds what, as the kernel sees it.
+
+mod cxgb4;
+mod processes;
+
+use std::{fmt, io, net::SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    cxgb4::parse_endpoints,
+    processes::{Owner, descriptors, port_holder},
+};
+use super::{
+    Sysfs,
+    netlink::{Attributes, DEVICE_INDEX, Netlink},
+    parse_socket_address,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    CmId,
+    /// An endpoint in cxgb4's own table.
+    Endpoint,
+    Qp,
+    Cq,
+    Mr,
+    Pd,
+    Descriptor,
+}
+
+impl Kind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::CmId => "cm_id",
+            Self::Endpoint => "endpoint",
+            Self::Qp => "qp",
+            Self::Cq => "cq",
+            Self::Mr => "mr",
+            Self::Pd => "pd",
+            Self::Descriptor => "descriptor",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Resource {
+    pub kind: Kind,
+    /// For a descriptor, what it refers to.
+    pub device: String,
+    pub id: u64,
+    pub address: Option<SocketAddr>,
+    pub peer: Option<SocketAddr>,
+    pub state: Option<String>,
+    pub owner: Owner,
+}
+
+impl Resource {
+    pub fn new(kind: Kind, device: String, id: u64, owner: Owner) -> Self {
+        Self { kind, device, id, address: None, peer: None, state: None, owner }
+    }
+
+    /// What stays the same while the resource lives.
+    pub fn identity(&self) -> (Kind, &str, u64) {
+        (self.kind, &self.device, self.id)
+    }
+
+    /// Whether either end uses `port`.
+    pub fn involves(&self, port: u16) -> bool {
+        [self.address, self.peer].into_iter().flatten().any(|address| address.port() == port)
+    }
+
+    /// An accepted connection shows its listener's port, but does not hold it.
+    pub fn holds_a_port(&self) -> bool {
+        matches!(self.state.as_deref(), Some("listen" | "bound"))
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} on {}", self.kind.name(), self.id, self.device)?;
+        self.address.iter().try_for_each(|address| write!(f, " at {address}"))?;
+        self.peer.iter().try_for_each(|peer| write!(f, " to {peer}"))?;
+        self.state.iter().try_for_each(|state| write!(f, ", state {state}"))?;
+        write!(f, ", owner {}", self.owner)
+    }
+}
+
+/// The RDMA objects of all processes and of the kernel, at one moment.
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    pub devices: Vec<String>,
+    pub resources: Vec<Resource>,
+    /// What could not be read, and why.
+    pub gaps: Vec<String>,
+}
+
+/// Each kind with its dump command and the attributes of its table, an entry and an entry's id.
+const DUMPS: [(Kind, u16, u16, u16, u16); 5] = [
+    (Kind::CmId, 11, 30, 31, 63),
+    (Kind::Qp, 10, 19, 20, 21),
+    (Kind::Cq, 12, 35, 36, 61),
+    (Kind::Mr, 13, 40, 41, 62),
+    (Kind::Pd, 14, 46, 47, 60),
+];
+const LIST_DEVICES: u16 = 1;
+const DEVICE_NAME: u16 = 2;
+const STATE: u16 = 27;
+const THREAD_ID: u16 = 28;
+const KERNEL_USER: u16 = 29;
+const SOURCE: u16 = 33;
+const DESTINATION: u16 = 34;
+
+impl Census {
+    /// Of one device, or of all.
+    pub fn take(only: Option<&str>) -> Self {
+        let mut census = Self::default();
+        if let Err(cause) = census.read_netlink(only) {
+            census.gaps.push(format!("the kernel's RDMA netlink interface is not available ({cause})"));
+        } else if let Some(device) = only.filter(|_| census.devices.is_empty()) {
+            census.gaps.push(format!("the kernel's RDMA netlink interface does not list {device}"));
+        }
+        census.resources.extend(cxgb4::endpoints(&Sysfs::real(), &census.devices));
+        census
+    }
+
+    fn read_netlink(&mut self, only: Option<&str>) -> io::Result<()> {
+        let mut devices = Vec::new();
+        Netlink::open()?.dump(LIST_DEVICES, None, |device| {
+            devices.extend(device.number(DEVICE_INDEX).zip(device.text(DEVICE_NAME)));
+        })?;
+        let mut owners = processes::Owners::default();
+        for (index, device) in devices.into_iter().filter(|device| only.is_none_or(|only| only == device.1)) {
+            for (kind, command, table, entry, id) in DUMPS {
+                // A socket of its own, so that a dump that fails halfway cannot spoil the next.
+                let dumped = Netlink::open()?.dump(command, Some(index as u32), |message| {
+                    let entries =
+                        message.all(table).flat_map(|table| Attributes(table).all(entry)).map(Attributes);
+                    self.resources
+                        .extend(entries.map(|entry| describe(kind, &device, id, entry, &mut owners)));
+                });
+                if let Err(cause) = dumped {
+                    self.gaps
+                        .push(format!("the kernel does not list the {}s of {device} ({cause})", kind.name()));
+                }
+            }
+            self.devices.push(device);
+        }
+        Ok(())
+    }
+
+    /// What is here now and was not in `before`. Ids are used again, so the owner counts too,
+    /// unless its thread has since ended.
+    pub fn new_since(self, before: &Self) -> Vec<Resource> {
+        let known: std::collections::HashMap<_, _> =
+            before.resources.iter().map(|old| (old.identity(), old.owner.thread)).collect();
+        let is_old = |now: &Resource| {
+            known
+                .get(&now.identity())
+                .is_some_and(|thread| *thread == now.owner.thread || now.owner.thread.is_none())
+        };
+        self.resources.into_iter().filter(|now| !is_old(now)).collect()
+    }
+}
+
+fn describe(
+    kind: Kind,
+    device: &str,
+    id: u16,
+    entry: Attributes<'_>,
+    owners: &mut processes::Owners,
+) -> Resource {
+    let states: &[&str] = match kind {
+        Kind::CmId => &[
+            "idle",
+            "address query",
+            "address resolved",
+            "route query",
+            "route resolved",
+            "connect",
+            "disconnect",
+            "bound",
+            "listen",
+            "device removal",
+            "destroying",
+        ],
+        _ => &["reset", "init", "rtr", "rts", "sqd", "sqe", "error"],
+    };
+    let owner = match (entry.text(KERNEL_USER), entry.number(THREAD_ID)) {
+        (Some(module), _) => Owner::kernel(&module),
+        (None, Some(thread)) if thread != 0 => owners.of_thread(thread as u32),
+        (None, _) => Owner::unknown(),
+    };
+    let address =
+        |kind| entry.bytes(kind).and_then(parse_socket_address).filter(|address| address.port() != 0);
+    let name = |state: u64| states.get(state as usize).map_or(state.to_string(), |name| (*name).to_owned());
+    Resource {
+        address: address(SOURCE),
+        peer: address(DESTINATION),
+        state: entry.number(STATE).map(name),
+        ..Resource::new(kind, device.to_owned(), entry.number(id).unwrap_or(0), owner)
+    }
+}

@@ -1,0 +1,39 @@
+//! Everything in rbench that touches a device or the kernel.
+//!
+//! [`Transport`] is the seam: [`verbs`] serves InfiniBand, RoCE and iWARP, and [`sockets`] serves
+//! `shm` and `tcp`. What differs between fabrics is data, in [`Quirks`]. [`host`] says what this
+//! machine has, and [`route`] picks a way between two machines.
+
+// The one crate that may hold `unsafe`; every block states its reason.
+#![allow(unsafe_code)]
+
+mod bell;
+mod clock;
+mod connection;
+mod error;
+pub mod host;
+mod quirks;
+mod ring;
+pub mod route;
+pub mod sockets;
+mod table;
+#[cfg(feature = "testing")]
+pub mod testing;
+mod transport;
+pub mod verbs;
+mod work;
+
+pub use bell::Bell;
+pub use clock::{Clock, Ticks};
+pub use connection::{ConnectMode, ConnectionId, Event, EventKind, Fabric, Link, Service};
+pub use error::{Context, Error, ErrorKind, Result};
+pub use quirks::Quirks;
+pub use ring::{Backing, Ring};
+pub use transport::{Access, Alarm, Incoming, Listener, Queue, QueueSpec, Transport, Tuning};
+pub use work::{ChainId, Completion, Fault, Op, Receive, ReceivesId, Remote, Request, Span};
+
+/// An unpredictable number from the kernel.
+pub fn random() -> u64 {
+    use std::hash::{BuildHasher, RandomState};
+    RandomState::new().hash_one(0)
+}

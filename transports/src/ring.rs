@@ -1,0 +1,147 @@
+//! The memory that transfers use.
+
+use std::{
+    os::fd::OwnedFd,
+    sync::atomic::{AtomicU8, AtomicU64, Ordering},
+};
+
+use memmap2::{MmapOptions, MmapRaw};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, fcntl_get_seals, fstat, ftruncate, memfd_create};
+use serde::{Deserialize, Serialize};
+
+use crate::{Context, Error, Result, Span};
+
+/// Where a ring's memory comes from. Device memory would be one more variant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Backing {
+    #[default]
+    Pages,
+    /// The kernel's reserved pool of 2 MiB pages.
+    HugePages,
+}
+
+const HUGE_PAGE_BITS: u8 = 21;
+
+impl Backing {
+    /// How much is mapped for a ring of `bytes`.
+    pub fn footprint(self, bytes: usize) -> usize {
+        bytes.max(1).next_multiple_of(match self {
+            Self::Pages => rustix::param::page_size(),
+            Self::HugePages => 1 << HUGE_PAGE_BITS,
+        })
+    }
+
+    fn explain(self, bytes: usize, error: Error) -> Error {
+        match self {
+            Self::Pages => error.with_hint("use a smaller size, depth or number of slots"),
+            Self::HugePages => error.with_hint(format!(
+                "each worker needs {} free huge pages: reserve them with `sysctl vm.nr_hugepages=N`",
+                bytes >> HUGE_PAGE_BITS
+            )),
+        }
+    }
+}
+
+/// Zeroed, page-aligned memory that a NIC or a peer may write at any time. Bytes are therefore
+/// copied in and out, and never lent.
+///
+/// Offsets are the caller's own: one out of range is a bug, and panics.
+#[derive(Debug)]
+pub struct Ring {
+    map: MmapRaw,
+}
+
+impl Ring {
+    /// The pages are touched here, so they lie on the NUMA node of the calling thread.
+    pub(crate) fn private(bytes: usize, backing: Backing) -> Result<Self> {
+        let bytes = backing.footprint(bytes);
+        let mut options = MmapOptions::new();
+        if backing == Backing::HugePages {
+            options.huge(Some(HUGE_PAGE_BITS));
+        }
+        let map = options.len(bytes).populate().map_anon().or_unavailable("allocate the ring");
+        Ok(Self { map: map.map_err(|error| backing.explain(bytes, error))?.into() })
+    }
+
+    /// Memory that another process can [`attach`](Self::attach) through the returned file.
+    pub(crate) fn shared(bytes: usize, backing: Backing) -> Result<(Self, OwnedFd)> {
+        let bytes = backing.footprint(bytes);
+        let mut flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        flags.set(MemfdFlags::HUGETLB | MemfdFlags::HUGE_2MB, backing == Backing::HugePages);
+        let step = "allocate shared memory";
+        let file = memfd_create("rbench", flags).or_unavailable(step)?;
+        ftruncate(&file, bytes as u64).or_unavailable(step)?;
+        fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW).or_unavailable(step)?;
+        let map = MmapOptions::new().len(bytes).populate().map_raw(&file).or_unavailable(step);
+        Ok((Self { map: map.map_err(|error| backing.explain(bytes, error))? }, file))
+    }
+
+    /// Maps a peer's memory. Unsealed memory is refused: shrinking it would crash this process.
+    pub(crate) fn attach(file: &OwnedFd, most_bytes: usize) -> Result<Self> {
+        let step = "map the peer's memory";
+        let bytes = fstat(file).or_fault(step)?.st_size as usize;
+        if !fcntl_get_seals(file).or_fault(step)?.contains(SealFlags::SHRINK) {
+            return Err(Error::fault(step, "it is not sealed"));
+        }
+        let mut options = MmapOptions::new();
+        // Page faults are kept out of the measurement, but a peer cannot make us pay for any size.
+        if bytes <= most_bytes {
+            options.populate();
+        }
+        Ok(Self { map: options.len(bytes).map_raw(file).or_fault(step)? })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.map.len()
+    }
+
+    pub fn contains(&self, span: Span) -> bool {
+        span.offset.checked_add(span.len).is_some_and(|end| end <= self.bytes())
+    }
+
+    #[inline]
+    pub(crate) fn pointer(&self, span: Span) -> *mut u8 {
+        assert!(self.contains(span), "{span:?} lies outside the ring");
+        self.map.as_mut_ptr().wrapping_add(span.offset)
+    }
+
+    #[inline]
+    pub fn read(&self, offset: usize, into: &mut [u8]) {
+        let from = self.pointer(Span::new(offset, into.len()));
+        // SAFETY: the range is mapped, and `into` cannot overlap it as the ring lends no bytes.
+        unsafe { from.copy_to_nonoverlapping(into.as_mut_ptr(), into.len()) }
+    }
+
+    #[inline]
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        let to = self.pointer(Span::new(offset, bytes.len()));
+        // SAFETY: as in `read`.
+        unsafe { to.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
+    }
+
+    /// A byte to spin on while a peer's WRITE is on its way.
+    #[inline]
+    pub fn byte(&self, offset: usize) -> &AtomicU8 {
+        // SAFETY: the byte is mapped for as long as `self` is borrowed, and atomics may be shared.
+        unsafe { AtomicU8::from_ptr(self.pointer(Span::new(offset, 1))) }
+    }
+
+    /// The `index`th 64-bit word.
+    #[inline]
+    pub(crate) fn word(&self, index: usize) -> &AtomicU64 {
+        // SAFETY: as in `byte`; the mapping is page-aligned, so the word is aligned too.
+        unsafe { AtomicU64::from_ptr(self.pointer(Span::new(index * 8, 8)).cast()) }
+    }
+
+    /// Copies between two rings as a NIC would: the last byte lands last.
+    #[inline]
+    pub(crate) fn copy_to(&self, span: Span, target: &Self, offset: usize) {
+        let Some(body) = span.len.checked_sub(1) else { return };
+        let (from, to) = (self.pointer(span), target.pointer(Span::new(offset, span.len)));
+        // SAFETY: both ranges are mapped, and `copy` allows for overlap.
+        unsafe { from.copy_to(to, body) };
+        let last = self.byte(span.offset + body).load(Ordering::Relaxed);
+        target.byte(offset + body).store(last, Ordering::Release);
+    }
+}

@@ -1,0 +1,377 @@
+//! The [`Queue`] of `tcp` and `shm`.
+
+use std::{
+    collections::VecDeque,
+    io,
+    mem::{MaybeUninit, take},
+    net::{Shutdown, SocketAddr},
+    os::fd::{AsFd, OwnedFd},
+    time::Duration,
+};
+
+use rustix::event::{Timespec, epoll};
+use slab::Slab;
+use socket2::{Socket, Type};
+
+use super::{
+    Flow, Medium, SocketIncoming, Work,
+    handshake::{self, Arrival, Kind},
+};
+use crate::{
+    Backing, Bell, ChainId, Completion, ConnectMode, ConnectionId, Context, Error, Event, EventKind, Fault,
+    Link, Queue, QueueSpec, Quirks, Receive, ReceivesId, Remote, Request, Result, Ring, Service,
+    table::Table,
+};
+
+pub struct SocketQueue<M: Medium> {
+    lines: Table<Line<M>>,
+    /// The lines that `poll` must advance although their sockets are quiet.
+    busy: Vec<ConnectionId>,
+    completions: VecDeque<Completion>,
+    events: VecDeque<Event>,
+    chains: Slab<Vec<Request>>,
+    receives: Vec<Vec<Receive>>,
+    readiness: OwnedFd,
+    ring: Ring,
+    common: M::Common,
+    spec: QueueSpec,
+    quirks: Quirks,
+    bell: Bell,
+}
+
+struct Line<M> {
+    socket: Socket,
+    medium: M,
+    phase: Phase,
+    is_listed_busy: bool,
+}
+
+enum Phase {
+    Dialled(SocketAddr),
+    /// The socket is connecting; this private data goes out once it is up.
+    Connecting(Vec<u8>),
+    Asked(Box<Arrival>),
+    Adopted,
+    Open,
+    /// This side has disconnected, and everything outstanding is flushed.
+    Closed,
+    Failed,
+}
+
+impl<M: Medium> SocketQueue<M> {
+    pub(super) fn new(spec: &QueueSpec, quirks: Quirks, backing: Backing, bell: Bell) -> Result<Self> {
+        let (ring, common) = M::allocate(spec, backing)?;
+        Ok(Self {
+            lines: Table::new(),
+            busy: Vec::with_capacity(spec.connections as usize),
+            completions: VecDeque::with_capacity(spec.completions() as usize),
+            events: VecDeque::with_capacity(spec.connections as usize),
+            chains: Slab::new(),
+            receives: Vec::new(),
+            readiness: epoll::create(epoll::CreateFlags::CLOEXEC).or_unavailable("create a queue")?,
+            ring,
+            common,
+            spec: spec.clone(),
+            quirks,
+            bell,
+        })
+    }
+
+    fn add(&mut self, socket: Socket, phase: Phase) -> Result<ConnectionId> {
+        let medium = M::new(&socket, &self.spec)?;
+        self.lines.insert(|_| Ok(Line { socket, medium, phase, is_listed_busy: false }))
+    }
+
+    /// Lends a line's medium its surroundings, and afterwards notes whether it needs polling.
+    #[inline]
+    fn work_on<R>(
+        &mut self,
+        id: ConnectionId,
+        act: impl FnOnce(&mut M, &Phase, &mut Work<'_>) -> R,
+    ) -> Result<R> {
+        let line = self.lines.get_mut(id)?;
+        let mut work = Work {
+            connection: id,
+            socket: &line.socket,
+            ring: &self.ring,
+            completions: &mut self.completions,
+        };
+        let result = act(&mut line.medium, &line.phase, &mut work);
+        if !line.is_listed_busy && line.medium.is_busy() {
+            line.is_listed_busy = true;
+            self.busy.push(id);
+        }
+        Ok(result)
+    }
+
+    fn advance(&mut self, id: ConnectionId) -> Result<Flow> {
+        self.work_on(id, |medium, phase, work| match phase {
+            Phase::Open => medium.advance(work),
+            _ => Flow::Open,
+        })
+    }
+
+    fn advance_busy(&mut self) -> Result<()> {
+        let mut at = 0;
+        while let Some(&id) = self.busy.get(at) {
+            // The end of a stream is noticed through the socket's readiness.
+            self.advance(id)?;
+            let line = self.lines.get_mut(id)?;
+            line.is_listed_busy = line.medium.is_busy();
+            if line.is_listed_busy {
+                at += 1;
+            } else {
+                self.busy.swap_remove(at);
+            }
+        }
+        Ok(())
+    }
+
+    fn serve_ready_sockets(&mut self) -> Result<()> {
+        let mut space = [MaybeUninit::uninit(); 32];
+        let ready = epoll::wait(&self.readiness, &mut space, Some(&Timespec::default()));
+        for event in ready.or_fault("poll the sockets")?.0 {
+            let id = ConnectionId(event.data.u64() as u32);
+            match self.serve(id) {
+                Ok(None) => {}
+                Ok(Some(kind)) => self.announce(id, kind)?,
+                Err(error) => self.announce(id, EventKind::Failed(error))?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Queues an event. After any but `Established`, the socket has nothing more to say.
+    fn announce(&mut self, connection: ConnectionId, kind: EventKind) -> Result<()> {
+        let line = self.lines.get_mut(connection)?;
+        if !matches!(kind, EventKind::Established(_)) {
+            // Fails only where the socket was never watched.
+            let _ = epoll::delete(&self.readiness, &line.socket);
+        }
+        if matches!(kind, EventKind::Rejected(_) | EventKind::Failed(_)) {
+            line.phase = Phase::Failed;
+        }
+        self.events.push_back(Event { connection, kind });
+        Ok(())
+    }
+
+    fn serve(&mut self, id: ConnectionId) -> Result<Option<EventKind>> {
+        let line = self.lines.get_mut(id)?;
+        let ended = match &mut line.phase {
+            Phase::Connecting(data) => {
+                let data = take(data);
+                return self.ask(id, &data).map(|()| None).or_else(unanswered);
+            }
+            Phase::Asked(arrival) => {
+                return match arrival.read(&line.socket) {
+                    Ok(false) => Ok(None),
+                    Ok(true) if arrival.is(Kind::Accept) => {
+                        let data = arrival.data().to_vec();
+                        line.medium.join(&mut self.common, take(&mut arrival.files))?;
+                        line.phase = Phase::Open;
+                        Ok(Some(EventKind::Established(data)))
+                    }
+                    Ok(true) if arrival.is(Kind::Reject) => {
+                        Ok(Some(EventKind::Rejected(arrival.data().to_vec())))
+                    }
+                    Ok(true) => Err(Error::fault("connect", "the listener on that port is not rbench")),
+                    Err(error) => unanswered(error),
+                };
+            }
+            Phase::Open if M::USES_SOCKET => self.advance(id)? == Flow::Ended,
+            _ => match line.socket.recv(&mut [MaybeUninit::uninit(); 4096]) {
+                Ok(bytes) => bytes == 0,
+                Err(error) => error.kind() != io::ErrorKind::WouldBlock,
+            },
+        };
+        Ok(ended.then_some(EventKind::Disconnected))
+    }
+
+    /// Sends the request on a socket that has finished connecting.
+    fn ask(&mut self, id: ConnectionId, data: &[u8]) -> io::Result<()> {
+        let line = self.lines.get_mut(id).map_err(io::Error::other)?;
+        handshake::send(&line.socket, Kind::Request, data, &line.medium.files(&self.common))?;
+        line.medium.introduced();
+        line.phase = Phase::Asked(Box::new(Arrival::new()));
+        Ok(epoll::modify(&self.readiness, &line.socket, key(id), epoll::EventFlags::IN)?)
+    }
+}
+
+fn key(id: ConnectionId) -> epoll::EventData {
+    epoll::EventData::new_u64(id.0.into())
+}
+
+/// Nobody listening, or a request that was dropped, is a rejection without data, as on RDMA.
+fn unanswered(error: io::Error) -> Result<Option<EventKind>> {
+    use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, WouldBlock};
+    match error.kind() {
+        // A Unix socket says `WouldBlock` when the listener's backlog is full.
+        BrokenPipe | ConnectionRefused | ConnectionReset | WouldBlock => {
+            Ok(Some(EventKind::Rejected(Vec::new())))
+        }
+        _ => Err(error).or_fault("connect"),
+    }
+}
+
+impl<M: Medium> Queue for SocketQueue<M> {
+    type Incoming = SocketIncoming;
+
+    #[inline]
+    fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
+    fn remote(&self) -> Remote {
+        super::shm::remote(self.spec.access)
+    }
+
+    fn dial(&mut self, peer: SocketAddr) -> Result<ConnectionId> {
+        let socket = M::socket_address(peer)
+            .and_then(|address| Socket::new(address.domain(), Type::STREAM.nonblocking(), None))
+            .or_unavailable("create a socket")?;
+        let connection = self.add(socket, Phase::Dialled(peer))?;
+        self.events.push_back(Event { connection, kind: EventKind::RouteResolved });
+        Ok(connection)
+    }
+
+    fn create_qp(&mut self, _: ConnectionId, service: Service) -> Result<()> {
+        if service.is_lossy() {
+            return Err(Error::unavailable(
+                "create a QP",
+                format!("{} has only reliable connections", M::FABRIC),
+            ));
+        }
+        Ok(())
+    }
+
+    fn connect(&mut self, id: ConnectionId, data: &[u8]) -> Result<()> {
+        Quirks::check_private_data(data, self.quirks.connect_data)?;
+        let line = self.lines.get_mut(id)?;
+        let Phase::Dialled(peer) = line.phase else {
+            return Err(Error::fault("connect", "the connection was not dialled"));
+        };
+        line.phase = Phase::Connecting(data.to_vec());
+        match M::socket_address(peer).and_then(|address| line.socket.connect(&address)) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => {
+                unanswered(error)?.map_or(Ok(()), |kind| self.announce(id, kind))
+            }
+            _ => {
+                epoll::add(&self.readiness, &line.socket, key(id), epoll::EventFlags::OUT).or_fault("connect")
+            }
+        }
+    }
+
+    fn adopt(&mut self, incoming: SocketIncoming) -> Result<ConnectionId> {
+        let mut medium = M::new(&incoming.socket, &self.spec)?;
+        medium.join(&mut self.common, incoming.arrival.files)?;
+        let socket = incoming.socket;
+        self.lines.insert(|_| Ok(Line { socket, medium, phase: Phase::Adopted, is_listed_busy: false }))
+    }
+
+    fn accept(&mut self, id: ConnectionId, data: &[u8]) -> Result<()> {
+        Quirks::check_private_data(data, self.quirks.accept_data)?;
+        let line = self.lines.get_mut(id)?;
+        handshake::send(&line.socket, Kind::Accept, data, &line.medium.files(&self.common))
+            .or_fault("accept")?;
+        line.medium.introduced();
+        line.phase = Phase::Open;
+        epoll::add(&self.readiness, &line.socket, key(id), epoll::EventFlags::IN).or_fault("accept")?;
+        self.announce(id, EventKind::Established(Vec::new()))
+    }
+
+    fn disconnect(&mut self, id: ConnectionId) -> Result<()> {
+        self.work_on(id, |medium, _, work| medium.flush(work))?;
+        let line = self.lines.get_mut(id)?;
+        line.phase = Phase::Closed;
+        // Fails only where the peer has reset the connection, which ends it just as well.
+        let _ = line.socket.shutdown(Shutdown::Write);
+        Ok(())
+    }
+
+    fn destroy(&mut self, id: ConnectionId) {
+        let Some(line) = self.lines.remove(id) else { return };
+        if line.is_listed_busy {
+            self.busy.retain(|busy| *busy != id);
+        }
+        if matches!(line.phase, Phase::Open) {
+            // Without a disconnect, the end is abrupt: a reset.
+            let _ = line.socket.set_linger(Some(Duration::ZERO));
+        }
+        // A child process that is being started may hold the socket open a moment longer.
+        let _ = epoll::delete(&self.readiness, &line.socket);
+    }
+
+    fn next_event(&mut self) -> Result<Option<Event>> {
+        if self.events.is_empty() && self.lines.len() > 0 {
+            self.serve_ready_sockets()?;
+        }
+        Ok(std::iter::from_fn(|| self.events.pop_front()).find(|event| self.lines.contains(event.connection)))
+    }
+
+    fn describe(&self, id: ConnectionId) -> Result<Link> {
+        let local = self.lines.get(id)?.socket.local_addr().or_fault("query the socket")?;
+        let address = local.as_socket().map(|address| address.ip());
+        Ok(Link { address, ..Link::new(M::FABRIC, ConnectMode::Socket) })
+    }
+
+    fn prepare(&mut self, requests: &[Request]) -> Result<ChainId> {
+        self.quirks.check_requests(requests, &self.spec, &self.ring)?;
+        Ok(ChainId(self.chains.insert(requests.to_vec())))
+    }
+
+    fn prepare_receives(&mut self, receives: &[Receive]) -> Result<ReceivesId> {
+        self.quirks.check_receives(receives, &self.spec, &self.ring)?;
+        self.receives.push(receives.to_vec());
+        Ok(ReceivesId(self.receives.len() - 1))
+    }
+
+    fn discard(&mut self, chain: ChainId) {
+        self.chains.try_remove(chain.0);
+    }
+
+    #[inline]
+    fn post_from(&mut self, id: ConnectionId, chain: ChainId, skip: usize) -> Result<()> {
+        let requests = take(&mut self.chains[chain.0]);
+        let posted = self.work_on(id, |medium, phase, work| match phase {
+            Phase::Open => medium.post(&requests[skip..], work),
+            _ => requests[skip..].iter().for_each(|request| work.finish(request, Err(Fault::FLUSHED))),
+        });
+        self.chains[chain.0] = requests;
+        posted
+    }
+
+    #[inline]
+    fn post_receives(&mut self, id: ConnectionId, chain: ReceivesId) -> Result<()> {
+        let receives = take(&mut self.receives[chain.0]);
+        let posted = self.work_on(id, |medium, phase, work| {
+            medium.post_receives(&receives);
+            if matches!(phase, Phase::Closed) {
+                medium.flush(work);
+            }
+        });
+        self.receives[chain.0] = receives;
+        posted
+    }
+
+    #[inline]
+    fn poll(&mut self, out: &mut [Completion]) -> Result<usize> {
+        if self.completions.is_empty() {
+            self.advance_busy()?;
+        }
+        if M::USES_SOCKET && self.completions.is_empty() {
+            self.serve_ready_sockets()?;
+        }
+        let count = out.len().min(self.completions.len());
+        out.iter_mut().zip(self.completions.drain(..count)).for_each(|(slot, completion)| *slot = completion);
+        Ok(count)
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<()> {
+        if M::USES_SOCKET && !self.busy.is_empty() {
+            std::thread::yield_now();
+        } else if self.events.is_empty() && self.completions.is_empty() {
+            self.bell.sleep_with([Some(self.readiness.as_fd())], timeout);
+        }
+        Ok(())
+    }
+}

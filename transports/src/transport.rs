@@ -1,0 +1,210 @@
+//! The contract that every backend keeps. `tests/conformance.rs` holds them to it.
+
+use std::{net::SocketAddr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Backing, Bell, ChainId, Completion, ConnectionId, Event, Link, Quirks, Receive, ReceivesId, Remote,
+    Request, Result, Ring, Service,
+};
+
+/// One host's end of a route, opened. It is shared by the threads of a run.
+pub trait Transport: Send + Sync + 'static {
+    type Incoming: Incoming;
+    type Listener: Listener<Incoming = Self::Incoming>;
+    type Queue: Queue<Incoming = Self::Incoming>;
+
+    fn quirks(&self) -> &Quirks;
+
+    /// Port 0 lets the backend pick. A port that is taken gives `ErrorKind::Unavailable`.
+    fn listen(&self, address: SocketAddr, backlog: u32, bell: Bell) -> Result<Self::Listener>;
+
+    /// Call it on the pinned thread that will use the queue, so that its memory is near.
+    fn queue(&self, spec: &QueueSpec, bell: Bell) -> Result<Self::Queue>;
+
+    /// What the device has reported on its own since the last call.
+    fn alarms(&self) -> Vec<Alarm> {
+        Vec::new()
+    }
+}
+
+/// Holds a port until it is dropped. Its connections live on without it.
+pub trait Listener: Send + 'static {
+    type Incoming;
+
+    fn address(&self) -> SocketAddr;
+
+    /// Sleeps until a request comes, the bell rings or `timeout` passes. It may give up sooner.
+    fn next(&mut self, timeout: Duration) -> Result<Option<Self::Incoming>>;
+}
+
+/// A connection request, which any queue of the transport may adopt. Dropping it refuses it.
+pub trait Incoming: Send + 'static {
+    /// What the peer passed to `connect`, perhaps padded.
+    fn data(&self) -> &[u8];
+
+    fn reject(self, data: &[u8]) -> Result<()>;
+}
+
+/// All that one worker owns: a ring, a completion queue and its connections. Only `wait` sleeps
+/// by design, though a driver may block in any call that makes or ends a connection.
+///
+/// ```text
+/// dial -> RouteResolved -> create_qp -> (post receives) -> connect -> Established
+///                              adopt -> (post receives) -> accept  -> Established
+/// disconnect -> the peer gets Disconnected -> it disconnects too -> Disconnected -> destroy
+/// ```
+pub trait Queue {
+    type Incoming;
+
+    fn ring(&self) -> &Ring;
+
+    /// The start of the ring, as a peer names it.
+    fn remote(&self) -> Remote;
+
+    fn dial(&mut self, peer: SocketAddr) -> Result<ConnectionId>;
+
+    fn create_qp(&mut self, connection: ConnectionId, service: Service) -> Result<()>;
+
+    fn connect(&mut self, connection: ConnectionId, data: &[u8]) -> Result<()>;
+
+    /// Takes a request over and creates its QP.
+    fn adopt(&mut self, incoming: Self::Incoming) -> Result<ConnectionId>;
+
+    fn accept(&mut self, connection: ConnectionId, data: &[u8]) -> Result<()>;
+
+    /// Flushes outstanding work, each piece once, and tells the peer. It does not promise that
+    /// queued sends are delivered.
+    fn disconnect(&mut self, connection: ConnectionId) -> Result<()>;
+
+    /// Works in any state. No event follows, but completions of the connection still may.
+    fn destroy(&mut self, connection: ConnectionId);
+
+    fn next_event(&mut self) -> Result<Option<Event>>;
+
+    /// Call it once the connection is established.
+    fn describe(&self, connection: ConnectionId) -> Result<Link>;
+
+    /// Turns requests into the backend's own form, for any connection of this queue.
+    fn prepare(&mut self, requests: &[Request]) -> Result<ChainId>;
+
+    fn prepare_receives(&mut self, receives: &[Receive]) -> Result<ReceivesId>;
+
+    /// Frees a chain. What was posted from it is not affected.
+    fn discard(&mut self, chain: ChainId);
+
+    /// Posts a chain without its first `skip` requests, with one doorbell. The caller counts: a
+    /// slot of the send queue is busy until a completion of the same or a later request is polled.
+    fn post_from(&mut self, connection: ConnectionId, chain: ChainId, skip: usize) -> Result<()>;
+
+    #[inline]
+    fn post(&mut self, connection: ConnectionId, chain: ChainId) -> Result<()> {
+        self.post_from(connection, chain, 0)
+    }
+
+    fn post_receives(&mut self, connection: ConnectionId, receives: ReceivesId) -> Result<()>;
+
+    /// Fills the start of `out` and returns how many completions it holds.
+    fn poll(&mut self, out: &mut [Completion]) -> Result<usize>;
+
+    /// Sleeps until an event, the bell, the timeout or, given `Quirks::completion_events`, a
+    /// completion. Call it only after `poll` and `next_event` found nothing. It may return sooner.
+    fn wait(&mut self, timeout: Duration) -> Result<()>;
+}
+
+/// The shape of a [`Queue`]. The depths hold for each connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueSpec {
+    pub ring_bytes: usize,
+    pub access: Access,
+    /// The most connections that have work outstanding at once.
+    pub connections: u32,
+    pub send_depth: u32,
+    pub receive_depth: u32,
+    pub send_segments: u32,
+    pub receive_segments: u32,
+    /// SENDs and WRITEs up to this length go inline.
+    pub inline_bytes: u32,
+    /// All connections draw on one pool of receives: an SRQ.
+    pub shared_receives: bool,
+}
+
+impl QueueSpec {
+    /// One connection with room for a few messages, to be adjusted.
+    pub fn small(ring_bytes: usize) -> Self {
+        Self {
+            ring_bytes,
+            access: Access::default(),
+            connections: 1,
+            send_depth: 4,
+            receive_depth: 4,
+            send_segments: 1,
+            receive_segments: 1,
+            inline_bytes: 0,
+            shared_receives: false,
+        }
+    }
+
+    /// A flush can complete every request, signalled or not, and an overrun ruins the queue.
+    pub fn completions(&self) -> u64 {
+        u64::from(self.connections) * (u64::from(self.send_depth) + u64::from(self.receive_depth))
+    }
+}
+
+/// What a peer may do to the ring. [`Quirks::access`] works it out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Access {
+    pub write: bool,
+    pub read: bool,
+    pub atomic: bool,
+}
+
+/// Settings of the path and the memory. What is `None` is left to the fabric.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tuning {
+    pub backing: Backing,
+    pub relaxed_ordering: bool,
+    pub mtu: Option<u32>,
+    pub service_level: Option<u8>,
+    pub traffic_class: Option<u8>,
+    pub pkey_index: Option<u16>,
+    /// The wait for an acknowledgement is 4.096 us times two to this power.
+    pub qp_timeout: Option<u8>,
+    pub retries: Option<u8>,
+}
+
+impl Tuning {
+    /// The first setting that rdma_cm has no option for.
+    pub fn needs_direct(&self) -> Option<&'static str> {
+        let settings = [
+            (self.mtu.is_some(), "--mtu"),
+            (self.service_level.is_some(), "--service-level"),
+            (self.pkey_index.is_some(), "--pkey-index"),
+        ];
+        settings.into_iter().find_map(|(given, flag)| given.then_some(flag))
+    }
+
+    /// The first setting that exists only on InfiniBand and RoCE.
+    pub fn needs_ib_transport(&self) -> Option<&'static str> {
+        (self.needs_direct())
+            .or(self.qp_timeout.map(|_| "--qp-timeout"))
+            .or(self.retries.map(|_| "--retries"))
+    }
+
+    /// The first setting that needs an RDMA device.
+    pub fn needs_rdma(&self) -> Option<&'static str> {
+        (self.needs_ib_transport())
+            .or(self.traffic_class.map(|_| "--traffic-class"))
+            .or(self.relaxed_ordering.then_some("--relaxed-ordering"))
+    }
+}
+
+/// Something that a device reported on its own.
+#[derive(Clone, Debug)]
+pub struct Alarm {
+    pub error: crate::Error,
+    /// The port or a whole queue is lost, not just one connection.
+    pub is_fatal: bool,
+}

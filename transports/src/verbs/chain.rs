@@ -1,0 +1,133 @@
+//! Work requests, built and linked before the run. Posting one only changes it when the
+//! connection does.
+
+use std::ptr;
+
+use rdma_sys::*;
+
+use super::{cq::work_id, domain::Domain, ffi::Zeroed, qp::Qp};
+use crate::{ConnectionId, Op, Receive, Request, Span};
+
+/// The room for a routing header that every UD receive starts with.
+pub(super) const DATAGRAM_HEADER: usize = 40;
+
+/// The requests point at each other and at their entries, so neither vector may grow. They stay
+/// vectors because moving a box would claim that nothing else points into it.
+pub(super) struct Chain<R> {
+    requests: Vec<R>,
+    _entries: Vec<ibv_sge>,
+    addressed_to: Option<ConnectionId>,
+    /// Receives only: whether each now starts with the entry for a datagram's header.
+    takes_header: bool,
+}
+
+fn entry(domain: &Domain, span: Span) -> ibv_sge {
+    ibv_sge { addr: domain.ring.pointer(span) as u64, length: span.len as u32, lkey: domain.local_key }
+}
+
+impl<R> Chain<R> {
+    /// `build` makes a request from its index, its entries, their number and its successor.
+    fn link(lists: Vec<Vec<ibv_sge>>, build: impl Fn(usize, *mut ibv_sge, i32, *mut R) -> R) -> Self {
+        let mut entries = lists.concat();
+        let mut requests: Vec<R> = Vec::with_capacity(lists.len());
+        let (mut list, first) = (entries.as_mut_ptr(), requests.as_mut_ptr());
+        for (index, length) in lists.iter().map(Vec::len).enumerate() {
+            let next = if index + 1 < lists.len() { first.wrapping_add(index + 1) } else { ptr::null_mut() };
+            requests.push(build(index, list, length as i32, next));
+            list = list.wrapping_add(length);
+        }
+        Self { requests, _entries: entries, addressed_to: None, takes_header: false }
+    }
+}
+
+impl Chain<ibv_send_wr> {
+    pub fn of_requests(requests: &[Request], domain: &Domain, inline_bytes: u32) -> Self {
+        let list = |request: &Request| {
+            request.local.split(request.segments).map(|span| entry(domain, span)).collect()
+        };
+        Self::link(requests.iter().map(list).collect(), |index, sg_list, num_sge, next| {
+            let request = &requests[index];
+            let is_inline =
+                !request.op.fetches() && num_sge == 1 && request.local.len <= inline_bytes as usize;
+            let flag = |wanted: bool, flag: ibv_send_flags| if wanted { flag.0 } else { 0 };
+            let (remote_addr, rkey, (compare_add, swap)) =
+                (request.remote.address, request.remote.key, request.operands);
+            let mut built = ibv_send_wr {
+                wr_id: request.tag().into(),
+                next,
+                sg_list,
+                num_sge,
+                opcode: opcode(request.op),
+                send_flags: flag(request.signal.is_some(), ibv_send_flags::IBV_SEND_SIGNALED)
+                    | flag(is_inline, ibv_send_flags::IBV_SEND_INLINE),
+                ..Zeroed::zeroed()
+            };
+            if request.op.is_atomic() {
+                built.wr.atomic = atomic_t { remote_addr, compare_add, swap, rkey };
+            } else {
+                built.wr.rdma = rdma_t { remote_addr, rkey };
+            }
+            built
+        })
+    }
+
+    /// The requests after the first `skip`, ready for `qp`.
+    #[inline]
+    pub fn address(&mut self, connection: ConnectionId, qp: &Qp, skip: usize) -> &mut [ibv_send_wr] {
+        if self.addressed_to != Some(connection) {
+            self.addressed_to = Some(connection);
+            self.requests
+                .iter_mut()
+                .for_each(|request| request.wr_id = work_id(connection, request.wr_id as u32));
+            if let Some(destination) = qp.datagram_destination() {
+                self.requests.iter_mut().for_each(|request| request.wr.ud = destination);
+            }
+        }
+        &mut self.requests[skip..]
+    }
+}
+
+impl Chain<ibv_recv_wr> {
+    /// Every receive has an entry for `header` in front of its list, which only UD QPs are shown.
+    pub fn of_receives(receives: &[Receive], domain: &Domain, header: Span) -> Self {
+        let list = |receive: &Receive| {
+            [header]
+                .into_iter()
+                .chain(receive.local.split(receive.segments))
+                .map(|span| entry(domain, span))
+                .collect()
+        };
+        Self::link(receives.iter().map(list).collect(), |index, list, length, next| ibv_recv_wr {
+            wr_id: receives[index].tag.into(),
+            next,
+            sg_list: list.wrapping_add(1),
+            num_sge: length - 1,
+        })
+    }
+
+    #[inline]
+    pub fn address(&mut self, connection: ConnectionId, qp: &Qp) -> *mut ibv_recv_wr {
+        if self.addressed_to != Some(connection) {
+            self.addressed_to = Some(connection);
+            let more = i32::from(qp.is_datagram()) - i32::from(self.takes_header);
+            self.takes_header = qp.is_datagram();
+            for request in &mut self.requests {
+                request.wr_id = work_id(connection, request.wr_id as u32);
+                request.sg_list = request.sg_list.wrapping_offset(-more as isize);
+                request.num_sge += more;
+            }
+        }
+        self.requests.as_mut_ptr()
+    }
+}
+
+fn opcode(op: Op) -> ibv_wr_opcode::Type {
+    match op {
+        Op::Send => ibv_wr_opcode::IBV_WR_SEND,
+        Op::Write => ibv_wr_opcode::IBV_WR_RDMA_WRITE,
+        Op::WriteImm => ibv_wr_opcode::IBV_WR_RDMA_WRITE_WITH_IMM,
+        Op::Read => ibv_wr_opcode::IBV_WR_RDMA_READ,
+        Op::FetchAdd => ibv_wr_opcode::IBV_WR_ATOMIC_FETCH_AND_ADD,
+        Op::CompareSwap => ibv_wr_opcode::IBV_WR_ATOMIC_CMP_AND_SWP,
+    }
+}

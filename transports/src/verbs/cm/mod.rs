@@ -1,0 +1,228 @@
+//! Connections through rdma_cm.
+
+mod id;
+
+use std::{collections::HashMap, io, net::SocketAddr, os::fd::BorrowedFd, sync::Arc, time::Duration};
+
+use rdma_sys::{ibv_qp_init_attr_ex, rdma_cm_event_type::*};
+
+pub(super) use self::id::{Channel, CmId};
+use self::id::{CmEvent, Terms};
+use super::{Connector, Either, Qps, Site, VerbsIncoming, ffi, foreign_request, qp::Qp};
+use crate::{Bell, ConnectionId, Context, Error, Event, EventKind, Result, Service};
+
+pub(super) struct CmListener {
+    id: CmId,
+    channel: Arc<Channel>,
+    reject_data: usize,
+    bell: Bell,
+}
+
+pub(super) struct CmRequest {
+    id: CmId,
+    read_depth: u8,
+}
+
+impl CmListener {
+    pub fn new(address: SocketAddr, backlog: u32, reject_data: usize, bell: Bell) -> Result<Self> {
+        let channel = Arc::new(Channel::new()?);
+        let id = CmId::new(&channel, 0)?;
+        (id.bind(address).and_then(|()| id.listen(backlog)))
+            .or_unavailable(&format!("listen on port {}", address.port()))?;
+        Ok(Self { id, channel, reject_data, bell })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.id.local_address()
+    }
+
+    pub fn next(&mut self, timeout: Duration) -> Result<Option<VerbsIncoming>> {
+        self.bell.sleep_with([Some(self.channel.descriptor())], timeout);
+        let Some(event) = self.channel.next_event()? else { return Ok(None) };
+        if event.kind == RDMA_CM_EVENT_DEVICE_REMOVAL {
+            return Err(device_removed());
+        }
+        Ok(event.child.map(|id| VerbsIncoming {
+            request: Either::Cm(CmRequest { id, read_depth: event.read_depth }),
+            data: event.data,
+            reject_data: self.reject_data,
+        }))
+    }
+}
+
+impl CmRequest {
+    pub fn reject(self, data: &[u8]) -> Result<()> {
+        self.id.reject(data).or_fault("reject a connection")
+    }
+}
+
+pub(super) struct CmConnector {
+    /// Each id, with the read depth to ask for.
+    ids: HashMap<ConnectionId, (CmId, u8)>,
+    /// Connections that were refused within the call, and whose event is still owed.
+    refused: Vec<ConnectionId>,
+    channel: Arc<Channel>,
+    site: Arc<Site>,
+}
+
+impl CmConnector {
+    pub fn new(site: Arc<Site>) -> Result<Self> {
+        Ok(Self { ids: HashMap::new(), refused: Vec::new(), channel: Arc::new(Channel::new()?), site })
+    }
+
+    fn id(&self, id: ConnectionId) -> Result<&CmId> {
+        self.ids
+            .get(&id)
+            .map(|entry| &entry.0)
+            .ok_or_else(|| Error::fault("use a connection", "it has no id"))
+    }
+
+    fn terms<'a>(&self, id: ConnectionId, qp: &mut Qp, data: &'a [u8]) -> Terms<'a> {
+        qp.read_depth = self.ids.get(&id).map_or(1, |entry| entry.1);
+        Terms { data, read_depth: qp.read_depth, retries: self.site.retries() }
+    }
+
+    /// An accepted id inherits no option, so this is done on both sides.
+    fn tune(&self, id: &CmId) -> Result<()> {
+        let tuning = &self.site.tuning;
+        let set = |option, value: Option<u8>| value.map_or(Ok(()), |value| id.set_option(option, value));
+        set(ffi::OPTION_TOS, tuning.traffic_class).or_unavailable("set the traffic class")?;
+        set(ffi::OPTION_ACK_TIMEOUT, tuning.qp_timeout).or_unavailable("set the QP timeout")
+    }
+
+    fn translate(&self, id: &CmId, event: CmEvent) -> Option<EventKind> {
+        let failed = |step, hint| {
+            let cause = io::Error::from_raw_os_error(event.status.wrapping_abs());
+            EventKind::Failed(Error::fault(step, cause).with_hint(hint))
+        };
+        Some(match event.kind {
+            RDMA_CM_EVENT_ADDR_RESOLVED => match id.resolve_route().or_fault("resolve the route") {
+                Ok(()) => EventKind::AddressResolved,
+                Err(error) => EventKind::Failed(error),
+            },
+            RDMA_CM_EVENT_ROUTE_RESOLVED => EventKind::RouteResolved,
+            RDMA_CM_EVENT_ESTABLISHED => EventKind::Established(event.data),
+            RDMA_CM_EVENT_REJECTED => self.rejection(event),
+            RDMA_CM_EVENT_DISCONNECTED => EventKind::Disconnected,
+            RDMA_CM_EVENT_ADDR_ERROR => failed(
+                "resolve the address",
+                "check that `ping` reaches the peer's RDMA address from this one",
+            ),
+            RDMA_CM_EVENT_ROUTE_ERROR => {
+                failed("resolve the route", "on InfiniBand, check the subnet manager")
+            }
+            RDMA_CM_EVENT_UNREACHABLE | RDMA_CM_EVENT_CONNECT_ERROR => failed(
+                "connect",
+                "check the link, the RoCE version of both ends, and any firewall between them",
+            ),
+            RDMA_CM_EVENT_DEVICE_REMOVAL => EventKind::Failed(device_removed()),
+            // Such as TIMEWAIT_EXIT, ADDR_CHANGE, and numbers that are newer than this code.
+            _ => return None,
+        })
+    }
+
+    /// On InfiniBand and RoCE, the status says why. Some reasons are the fabric's, not the peer's.
+    fn rejection(&self, event: CmEvent) -> EventKind {
+        let reason = match event.status {
+            _ if self.site.device.is_iwarp => return EventKind::Rejected(event.data),
+            8 => return EventKind::Rejected(Vec::new()),
+            28 => return EventKind::Rejected(event.data),
+            4 => "it timed out",
+            10 => "it has a stale connection with this QP",
+            12 => "it does not know the GID",
+            26 => "it cannot use this MTU",
+            27 => "it cannot serve this read depth",
+            _ => "of a reason of its own",
+        };
+        let message =
+            format!("the peer's connection manager refused, because {reason} (reason {})", event.status);
+        EventKind::Failed(
+            Error::fault("connect", message).with_hint("compare the two ends with `rbench devices`"),
+        )
+    }
+}
+
+fn device_removed() -> Error {
+    Error::fault("use the device", "it has been removed")
+        .with_hint("see `dmesg` for a reset or an unloaded driver")
+}
+
+impl Connector for CmConnector {
+    fn dial(&mut self, id: ConnectionId, peer: SocketAddr) -> Result<()> {
+        let cm_id = CmId::new(&self.channel, id.0)?;
+        self.tune(&cm_id)?;
+        cm_id.resolve_address(self.site.end.socket_address(0), peer).or_fault("resolve the address")?;
+        self.ids.insert(id, (cm_id, self.site.quirks.read_depth));
+        Ok(())
+    }
+
+    fn adopt(&mut self, id: ConnectionId, incoming: VerbsIncoming) -> Result<Service> {
+        let Either::Cm(mut request) = incoming.request else { return Err(foreign_request()) };
+        request.id.migrate(&self.channel, id.0).or_fault("adopt a connection")?;
+        self.tune(&request.id)?;
+        self.ids.insert(id, (request.id, request.read_depth.min(self.site.quirks.read_depth)));
+        Ok(Service::Rc)
+    }
+
+    fn create_qp(&mut self, id: ConnectionId, shape: &mut ibv_qp_init_attr_ex) -> Result<Qp> {
+        let (cm_id, device) = (self.id(id)?, &self.site.device);
+        if cm_id.device().map(|found| found.0) != Some(device.context()) {
+            return Err(Error::unavailable(
+                "create a QP",
+                format!("the route does not lead through {}", device.name),
+            )
+            .with_hint("give each RDMA port a subnet of its own, or name the right one with --device"));
+        }
+        // SAFETY: a queue destroys a QP before it has its id forgotten, and before its domain and CQ.
+        unsafe { Qp::on_id(cm_id.raw(), shape) }.or_unavailable("create a QP")
+    }
+
+    fn connect(&mut self, id: ConnectionId, qp: &mut Qp, data: &[u8]) -> Result<()> {
+        match self.id(id)?.connect(&self.terms(id, qp, data)) {
+            // siw learns at once that nobody listens, where other drivers send an event.
+            Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => {
+                self.refused.push(id);
+                Ok(())
+            }
+            result => result.or_fault("connect"),
+        }
+    }
+
+    fn accept(&mut self, id: ConnectionId, qp: &mut Qp, data: &[u8]) -> Result<()> {
+        self.id(id)?.accept(&self.terms(id, qp, data)).or_fault("accept")
+    }
+
+    fn disconnect(&mut self, id: ConnectionId, qp: &Qp) -> Result<()> {
+        // It fails where the peer or the kernel got there first, and then only the flush is left to do.
+        if self.id(id)?.disconnect().is_err() {
+            let _ = qp.fail();
+        }
+        Ok(())
+    }
+
+    fn forget(&mut self, id: ConnectionId) {
+        self.ids.remove(&id);
+        self.refused.retain(|refused| *refused != id);
+    }
+
+    fn next_event(&mut self, _: &mut Qps) -> Result<Option<Event>> {
+        if let Some(connection) = self.refused.pop() {
+            return Ok(Some(Event { connection, kind: EventKind::Rejected(Vec::new()) }));
+        }
+        while let Some(event) = self.channel.next_event()? {
+            let connection = ConnectionId(event.label);
+            if let Some(kind) = self.id(connection).ok().and_then(|id| self.translate(id, event)) {
+                return Ok(Some(Event { connection, kind }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.channel.descriptor())
+    }
+
+    fn gid_index(&self, id: ConnectionId) -> Option<u8> {
+        self.id(id).ok().filter(|_| self.site.fabric.is_roce())?.gid_index()
+    }
+}

@@ -1,0 +1,191 @@
+//! A completion queue, polled through the extended calls where the provider has them.
+
+use std::{
+    io,
+    num::NonZeroU32,
+    os::fd::BorrowedFd,
+    ptr::{self, NonNull},
+};
+
+use rdma_sys::*;
+
+use super::{
+    Site,
+    ffi::{Handle, Zeroed, errno_returned, errno_set, extended_verb},
+};
+use crate::{Completion, ConnectionId, Context, Error, Fault, Result};
+
+/// The most completions that one poll returns.
+const POLL_BATCH: usize = 64;
+
+/// A `wr_id` holds the connection, and below it the tag.
+#[inline]
+pub(super) fn work_id(connection: ConnectionId, tag: u32) -> u64 {
+    u64::from(connection.0) << 32 | u64::from(tag)
+}
+
+#[inline]
+fn completion(work_id: u64, bytes: u32, fault: Option<Fault>) -> Completion {
+    Completion { connection: ConnectionId((work_id >> 32) as u32), tag: work_id as u32, bytes, fault }
+}
+
+/// Fields drop in this order: the queue goes before its channel.
+pub(super) struct Cq {
+    queue: Handle<ibv_cq>,
+    /// The same queue, made single-threaded, which only the extended calls take advantage of.
+    extended: Option<NonNull<ibv_cq_ex>>,
+    channel: Option<Handle<ibv_comp_channel>>,
+    is_armed: bool,
+    entries: [ibv_wc; POLL_BATCH],
+}
+
+impl Cq {
+    pub fn new(site: &Site, entries: u32) -> Result<Self> {
+        let (context, owner) = (site.device.context(), site.alarms.marker());
+        // SAFETY: the context is open, and each handle owns its new object. An extended CQ begins
+        // with a classic one.
+        unsafe {
+            let channel = site.quirks.completion_events.then(|| ibv_create_comp_channel(context));
+            let channel = (channel.map(|channel| Handle::new(channel, ibv_destroy_comp_channel)).transpose())
+                .or_unavailable("create a completion channel")?;
+            let raw_channel = channel.as_ref().map_or(ptr::null_mut(), Handle::raw);
+            let fields = ibv_create_cq_wc_flags::IBV_WC_EX_WITH_BYTE_LEN
+                | ibv_create_cq_wc_flags::IBV_WC_EX_WITH_QP_NUM;
+            let mut shape = ibv_cq_init_attr_ex {
+                cqe: entries,
+                cq_context: owner,
+                channel: raw_channel,
+                wc_flags: fields.0.into(),
+                comp_mask: ibv_cq_init_attr_mask::IBV_CQ_INIT_ATTR_MASK_FLAGS.0,
+                flags: ibv_create_cq_attr_flags::IBV_CREATE_CQ_ATTR_SINGLE_THREADED.0,
+                ..Zeroed::zeroed()
+            };
+            let extended = extended_verb!(context, create_cq_ex)
+                .filter(|_| site.device.has_sound_extended_cq())
+                .and_then(|create| NonNull::new(create(context, &mut shape)));
+            let queue = extended.map_or_else(
+                || ibv_create_cq(context, entries as i32, owner, raw_channel, 0),
+                |extended| extended.as_ptr().cast(),
+            );
+            let queue = Handle::new(queue, ibv_destroy_cq)
+                .or_unavailable(&format!("create a CQ of {entries} entries"))?;
+            Ok(Self {
+                queue,
+                extended,
+                channel,
+                is_armed: false,
+                entries: std::array::from_fn(|_| ibv_wc::zeroed()),
+            })
+        }
+    }
+
+    pub fn raw(&self) -> *mut ibv_cq {
+        self.queue.raw()
+    }
+
+    pub fn is_extended(&self) -> bool {
+        self.extended.is_some()
+    }
+
+    /// With `NUMBERED`, `amend` also sees each completion with the number of its QP.
+    #[inline]
+    pub fn poll<const NUMBERED: bool>(
+        &mut self,
+        out: &mut [Completion],
+        mut amend: impl FnMut(&mut Completion, u32),
+    ) -> Result<usize> {
+        if let Some(extended) = self.extended {
+            return poll_extended::<NUMBERED>(extended.as_ptr(), out, amend);
+        }
+        let room = out.len().min(POLL_BATCH) as i32;
+        // SAFETY: the queue is alive and `entries` has the room.
+        let count = unsafe { ibv_poll_cq(self.raw(), room, self.entries.as_mut_ptr()) };
+        let count = usize::try_from(count).map_err(|_| unusable())?;
+        for (slot, entry) in out.iter_mut().zip(&self.entries).take(count) {
+            let fault =
+                NonZeroU32::new(entry.status).map(|status| Fault { status, vendor_code: entry.vendor_err });
+            *slot = completion(entry.wr_id, entry.byte_len, fault);
+            if NUMBERED {
+                amend(slot, entry.qp_num);
+            }
+        }
+        Ok(count)
+    }
+
+    /// Asks for an event at the next completion. Returns false if that was asked already; after
+    /// true, the caller must poll once more, for what came just before.
+    pub fn arm(&mut self) -> Result<bool> {
+        if self.is_armed || self.channel.is_none() {
+            return Ok(false);
+        }
+        // SAFETY: the queue is alive.
+        errno_returned(unsafe { ibv_req_notify_cq(self.raw(), 0) }).or_fault("ask for a completion event")?;
+        self.is_armed = true;
+        Ok(true)
+    }
+
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        // SAFETY: the channel keeps its descriptor open for as long as `self` is borrowed.
+        self.channel.as_ref().map(|channel| unsafe { BorrowedFd::borrow_raw((*channel.raw()).fd) })
+    }
+
+    /// Call it only when the descriptor is readable: it would block.
+    pub fn take_event(&mut self) -> io::Result<()> {
+        let Some(channel) = &self.channel else { return Ok(()) };
+        let (mut queue, mut owner) = (ptr::null_mut(), ptr::null_mut());
+        // SAFETY: the channel serves only this queue. Destroying it waits for this acknowledgement.
+        unsafe {
+            errno_set(ibv_get_cq_event(channel.raw(), &mut queue, &mut owner))?;
+            ibv_ack_cq_events(queue, 1);
+        }
+        self.is_armed = false;
+        Ok(())
+    }
+}
+
+#[inline]
+fn poll_extended<const NUMBERED: bool>(
+    queue: *mut ibv_cq_ex,
+    out: &mut [Completion],
+    mut amend: impl FnMut(&mut Completion, u32),
+) -> Result<usize> {
+    if out.is_empty() {
+        return Ok(0);
+    }
+    // SAFETY: the queue is alive. Its fields are read only between a start that found an entry and
+    // the end, and are those asked for at its creation.
+    unsafe {
+        match ibv_start_poll(queue, &mut ibv_poll_cq_attr { comp_mask: 0 }) {
+            0 => {}
+            libc::ENOENT => return Ok(0),
+            _ => return Err(unusable()),
+        }
+        let mut count = 0;
+        let status = loop {
+            out[count] = match NonZeroU32::new((*queue).status) {
+                None => completion((*queue).wr_id, ibv_wc_read_byte_len(queue), None),
+                Some(status) => completion(
+                    (*queue).wr_id,
+                    0,
+                    Some(Fault { status, vendor_code: ibv_wc_read_vendor_err(queue) }),
+                ),
+            };
+            if NUMBERED {
+                amend(&mut out[count], ibv_wc_read_qp_num(queue));
+            }
+            count += 1;
+            match if count < out.len() { ibv_next_poll(queue) } else { libc::ENOENT } {
+                0 => {}
+                status => break status,
+            }
+        };
+        ibv_end_poll(queue);
+        if status == libc::ENOENT { Ok(count) } else { Err(unusable()) }
+    }
+}
+
+#[cold]
+fn unusable() -> Error {
+    Error::fault("poll for completions", "the completion queue is in error")
+        .with_hint("it was overrun, or the device failed; see `dmesg`")
+}

@@ -1,0 +1,186 @@
+//! InfiniBand, RoCE and iWARP, through libibverbs and librdmacm.
+
+mod alarms;
+mod chain;
+mod cm;
+mod cq;
+mod device;
+mod direct;
+mod domain;
+mod ffi;
+mod inventory;
+mod letters;
+mod qp;
+mod queue;
+
+use std::{net::SocketAddr, os::fd::BorrowedFd, sync::Arc, time::Duration};
+
+use rdma_sys::ibv_qp_init_attr_ex;
+
+use self::{alarms::Subscription, device::Device, qp::Qp};
+pub(crate) use self::{ffi::errno_returned, inventory::ports};
+pub use self::{
+    letters::{Letter, PostOffice},
+    queue::VerbsQueue,
+};
+use crate::{
+    Alarm, Bell, ConnectMode, ConnectionId, Error, Event, Fabric, Incoming, Listener, QueueSpec, Quirks,
+    Result, Service, Transport, Tuning, route::End, table::Table,
+};
+
+pub struct Verbs(Arc<Site>);
+
+/// This host's end of the route. Every queue and listener keeps it, and so the device, alive.
+struct Site {
+    alarms: Subscription,
+    device: Device,
+    fabric: Fabric,
+    end: End,
+    quirks: Quirks,
+    tuning: Tuning,
+    /// Carries the handshakes of direct connections. Without it, rdma_cm does.
+    post_office: Option<Arc<PostOffice>>,
+}
+
+impl Site {
+    fn connect_mode(&self) -> ConnectMode {
+        if self.post_office.is_some() { ConnectMode::Direct } else { ConnectMode::Cm }
+    }
+
+    /// Seven means "for ever" on rxe, and then a dead peer would never be reported.
+    fn retries(&self) -> u8 {
+        self.tuning.retries.unwrap_or(6)
+    }
+}
+
+impl Verbs {
+    /// Connects through rdma_cm.
+    pub fn with_cm(fabric: Fabric, end: &End, tuning: &Tuning) -> Result<Self> {
+        Self::open(Device::at_address(end.socket_address(0))?, fabric, end, tuning, None)
+    }
+
+    /// Connects by QP transitions, with addresses swapped through `post_office`.
+    pub fn direct(fabric: Fabric, end: &End, tuning: &Tuning, post_office: Arc<PostOffice>) -> Result<Self> {
+        let port =
+            end.port.as_ref().ok_or_else(|| Error::unavailable("open the device", "the route has none"))?;
+        Self::open(Device::by_name(&port.device, port.number)?, fabric, end, tuning, Some(post_office))
+    }
+
+    fn open(
+        device: Device,
+        fabric: Fabric,
+        end: &End,
+        tuning: &Tuning,
+        post_office: Option<Arc<PostOffice>>,
+    ) -> Result<Self> {
+        device.check(tuning)?;
+        let quirks = Quirks { owns_ports: post_office.is_none(), ..device.quirks(fabric, tuning)? };
+        let (alarms, end, tuning) = (Subscription::new(&device), end.clone(), tuning.clone());
+        Ok(Self(Arc::new(Site { alarms, device, fabric, end, quirks, tuning, post_office })))
+    }
+}
+
+impl Transport for Verbs {
+    type Incoming = VerbsIncoming;
+    type Listener = VerbsListener;
+    type Queue = VerbsQueue;
+
+    fn quirks(&self) -> &Quirks {
+        &self.0.quirks
+    }
+
+    fn listen(&self, address: SocketAddr, backlog: u32, bell: Bell) -> Result<VerbsListener> {
+        let reject_data = self.0.quirks.reject_data;
+        Ok(VerbsListener(match &self.0.post_office {
+            None => Either::Cm(cm::CmListener::new(address, backlog, reject_data, bell)?),
+            Some(office) => Either::Direct(direct::DirectListener::new(office, address, reject_data, bell)?),
+        }))
+    }
+
+    fn queue(&self, spec: &QueueSpec, bell: Bell) -> Result<VerbsQueue> {
+        self.0.quirks.check_queue(spec)?;
+        let site = Arc::clone(&self.0);
+        let connector: Box<dyn Connector> = match &self.0.post_office {
+            None => Box::new(cm::CmConnector::new(site)?),
+            Some(office) => Box::new(direct::DirectConnector::new(site, office, bell.clone())),
+        };
+        VerbsQueue::new(Arc::clone(&self.0), connector, spec, bell)
+    }
+
+    fn alarms(&self) -> Vec<Alarm> {
+        self.0.alarms.collect()
+    }
+}
+
+/// A queue's QPs. A connection has none until its route is resolved.
+type Qps = Table<Option<Qp>>;
+
+/// One of the two ways to bring QPs up and down. It is off the data path, so it may be dynamic.
+trait Connector {
+    fn dial(&mut self, id: ConnectionId, peer: SocketAddr) -> Result<()>;
+    /// Returns the type of QP that the peer asks for.
+    fn adopt(&mut self, id: ConnectionId, incoming: VerbsIncoming) -> Result<Service>;
+    fn create_qp(&mut self, id: ConnectionId, shape: &mut ibv_qp_init_attr_ex) -> Result<Qp>;
+    fn connect(&mut self, id: ConnectionId, qp: &mut Qp, data: &[u8]) -> Result<()>;
+    fn accept(&mut self, id: ConnectionId, qp: &mut Qp, data: &[u8]) -> Result<()>;
+    fn disconnect(&mut self, id: ConnectionId, qp: &Qp) -> Result<()>;
+    /// The connection's QP has been destroyed.
+    fn forget(&mut self, id: ConnectionId);
+    fn next_event(&mut self, qps: &mut Qps) -> Result<Option<Event>>;
+    /// Readable when there is an event, unless the queue's bell rings for them.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+    /// The GID index that the kernel chose, where the choice was not ours.
+    fn gid_index(&self, id: ConnectionId) -> Option<u8>;
+}
+
+enum Either<C, D> {
+    Cm(C),
+    Direct(D),
+}
+
+pub struct VerbsListener(Either<cm::CmListener, direct::DirectListener>);
+
+pub struct VerbsIncoming {
+    request: Either<cm::CmRequest, direct::DirectRequest>,
+    data: Vec<u8>,
+    reject_data: usize,
+}
+
+impl Listener for VerbsListener {
+    type Incoming = VerbsIncoming;
+
+    fn address(&self) -> SocketAddr {
+        match &self.0 {
+            Either::Cm(listener) => listener.address(),
+            Either::Direct(listener) => listener.address(),
+        }
+    }
+
+    fn next(&mut self, timeout: Duration) -> Result<Option<VerbsIncoming>> {
+        match &mut self.0 {
+            Either::Cm(listener) => listener.next(timeout),
+            Either::Direct(listener) => Ok(listener.next(timeout)),
+        }
+    }
+}
+
+impl Incoming for VerbsIncoming {
+    fn data(&self) -> &[u8] {
+        &self.data
+    }
+
+    fn reject(self, data: &[u8]) -> Result<()> {
+        Quirks::check_private_data(data, self.reject_data)?;
+        match self.request {
+            Either::Cm(request) => request.reject(data),
+            Either::Direct(request) => {
+                request.reject(data);
+                Ok(())
+            }
+        }
+    }
+}
+
+fn foreign_request() -> Error {
+    Error::fault("adopt a connection", "the request belongs to another transport")
+}

@@ -1,0 +1,232 @@
+//! A queue pair, and the two ways of posting to it.
+
+use std::{
+    io,
+    ptr::{self, NonNull},
+};
+
+use rdma_sys::*;
+
+use super::ffi::{Handle, Zeroed, errno_returned, errno_set, extended_verb};
+use crate::{Op, Service};
+
+/// Both ends of a UD link use this key.
+pub(super) const DATAGRAM_KEY: u32 = 0x0072_626e;
+
+pub(super) struct Qp {
+    raw: NonNull<ibv_qp>,
+    /// The same QP, where it was made for the `ibv_wr_*` calls.
+    extended: Option<NonNull<ibv_qp_ex>>,
+    /// The id that the QP hangs on, and which outlives it. Null for a direct connection.
+    cm_id: *mut rdma_cm_id,
+    pub service: Service,
+    /// The address handle and number of the peer's UD QP.
+    destination: Option<(Handle<ibv_ah>, u32)>,
+    pub read_depth: u8,
+}
+
+/// Makes `shape` ask for the `ibv_wr_*` calls, for those of `ops` that `service` can carry.
+pub(super) fn ask_for_extended_posting(shape: &mut ibv_qp_init_attr_ex, service: Service, ops: &[Op]) {
+    use ibv_qp_create_send_ops_flags as Flags;
+    let flag = |op: &Op| match (op, service) {
+        (Op::Send, _) => Flags::IBV_QP_EX_WITH_SEND.0,
+        (Op::Write, Service::Rc | Service::Uc) => Flags::IBV_QP_EX_WITH_RDMA_WRITE.0,
+        (Op::WriteImm, Service::Rc | Service::Uc) => Flags::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM.0,
+        (Op::Read, Service::Rc) => Flags::IBV_QP_EX_WITH_RDMA_READ.0,
+        (Op::FetchAdd, Service::Rc) => Flags::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD.0,
+        (Op::CompareSwap, Service::Rc) => Flags::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP.0,
+        _ => 0,
+    };
+    shape.send_ops_flags = ops.iter().map(flag).fold(0, |all, flag| all | u64::from(flag));
+    shape.comp_mask |= ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS.0;
+}
+
+pub(super) fn qp_type(service: Service) -> ibv_qp_type::Type {
+    match service {
+        Service::Rc => ibv_qp_type::IBV_QPT_RC,
+        Service::Uc => ibv_qp_type::IBV_QPT_UC,
+        Service::Ud => ibv_qp_type::IBV_QPT_UD,
+    }
+}
+
+impl Qp {
+    /// Send slots beyond the depth asked for. rxe's `ibv_wr_*` calls find a queue full one or two
+    /// slots early, and it frees a slot only just after announcing its completion.
+    pub const SPARE_SLOTS: u32 = 4;
+
+    /// # Safety
+    /// The PD, queues and id outlive the QP.
+    pub unsafe fn on_id(cm_id: *mut rdma_cm_id, shape: &mut ibv_qp_init_attr_ex) -> io::Result<Self> {
+        // SAFETY: promised by the caller.
+        unsafe {
+            errno_set(rdma_create_qp_ex(cm_id, shape))?;
+            Self::own((*cm_id).qp, cm_id, shape)
+        }
+    }
+
+    /// # Safety
+    /// The PD and queues outlive the QP.
+    pub unsafe fn standalone(shape: &mut ibv_qp_init_attr_ex) -> io::Result<Self> {
+        // SAFETY: promised by the caller. The extended shape begins with the classic one.
+        unsafe {
+            let context = (*shape.pd).context;
+            let raw = if shape.send_ops_flags == 0 {
+                ibv_create_qp(shape.pd, ptr::from_mut(shape).cast())
+            } else {
+                extended_verb!(context, create_qp_ex).ok_or(io::ErrorKind::Unsupported)?(context, shape)
+            };
+            Self::own(raw, ptr::null_mut(), shape)
+        }
+    }
+
+    /// # Safety
+    /// `raw` is null, or a new QP that nothing else will destroy.
+    unsafe fn own(raw: *mut ibv_qp, cm_id: *mut rdma_cm_id, shape: &ibv_qp_init_attr_ex) -> io::Result<Self> {
+        let raw = NonNull::new(raw).ok_or_else(io::Error::last_os_error)?;
+        // SAFETY: the QP is alive.
+        let extended = (shape.send_ops_flags != 0).then(|| unsafe { ibv_qp_to_qp_ex(raw.as_ptr()) });
+        let service = Service::ALL.into_iter().find(|service| qp_type(*service) == shape.qp_type);
+        let (extended, service) = (extended.and_then(NonNull::new), service.unwrap_or_default());
+        Ok(Self { raw, extended, cm_id, service, destination: None, read_depth: 0 })
+    }
+
+    pub fn number(&self) -> u32 {
+        // SAFETY: the QP is alive, and its number never changes.
+        unsafe { (*self.raw.as_ptr()).qp_num }
+    }
+
+    pub fn is_extended(&self) -> bool {
+        self.extended.is_some()
+    }
+
+    #[inline]
+    pub fn is_datagram(&self) -> bool {
+        self.service == Service::Ud
+    }
+
+    pub fn set_datagram_destination(&mut self, path: &mut ibv_ah_attr, number: u32) -> io::Result<()> {
+        // SAFETY: the QP's domain outlives it, and so the handle, which owns its new object.
+        let handle = unsafe { Handle::new(ibv_create_ah((*self.raw.as_ptr()).pd, path), ibv_destroy_ah) }?;
+        self.destination = Some((handle, number));
+        Ok(())
+    }
+
+    #[inline]
+    pub fn datagram_destination(&self) -> Option<ud_t> {
+        let (handle, number) = self.destination.as_ref()?;
+        Some(ud_t { ah: handle.raw(), remote_qpn: *number, remote_qkey: DATAGRAM_KEY })
+    }
+
+    pub fn modify(&self, attributes: &mut ibv_qp_attr, mask: ibv_qp_attr_mask) -> io::Result<()> {
+        // SAFETY: the QP is alive.
+        errno_returned(unsafe { ibv_modify_qp(self.raw.as_ptr(), attributes, mask.0 as i32) })
+    }
+
+    /// Moves the QP to the error state, which flushes it.
+    pub fn fail(&self) -> io::Result<()> {
+        let mut attributes = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_ERR, ..Zeroed::zeroed() };
+        self.modify(&mut attributes, ibv_qp_attr_mask::IBV_QP_STATE)
+    }
+
+    /// What a driver does not report stays zero.
+    pub fn query(&self) -> io::Result<ibv_qp_attr> {
+        use ibv_qp_attr_mask as Mask;
+        let mask = Mask::IBV_QP_AV
+            | Mask::IBV_QP_PATH_MTU
+            | Mask::IBV_QP_MAX_QP_RD_ATOMIC
+            | Mask::IBV_QP_PKEY_INDEX
+            | Mask::IBV_QP_TIMEOUT
+            | Mask::IBV_QP_RETRY_CNT
+            | Mask::IBV_QP_CAP;
+        let (mut attributes, mut shape) = (ibv_qp_attr::zeroed(), ibv_qp_init_attr::zeroed());
+        // SAFETY: the QP is alive.
+        errno_returned(unsafe {
+            ibv_query_qp(self.raw.as_ptr(), &mut attributes, mask.0 as i32, &mut shape)
+        })?;
+        Ok(attributes)
+    }
+
+    /// # Safety
+    /// `requests` is the end of a linked chain, addressed to this QP, whose buffers outlive it.
+    #[inline]
+    pub unsafe fn post(&self, requests: &mut [ibv_send_wr]) -> io::Result<()> {
+        if requests.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: promised by the caller.
+        errno_returned(unsafe {
+            match self.extended {
+                None => ibv_post_send(self.raw.as_ptr(), requests.as_mut_ptr(), &mut ptr::null_mut()),
+                Some(extended) => {
+                    let qp = extended.as_ptr();
+                    ibv_wr_start(qp);
+                    requests.iter().for_each(|request| build(qp, request, self.is_datagram()));
+                    ibv_wr_complete(qp)
+                }
+            }
+        })
+    }
+
+    /// # Safety
+    /// `first` starts a linked chain whose buffers outlive the QP.
+    #[inline]
+    pub unsafe fn post_receives(&self, first: *mut ibv_recv_wr) -> io::Result<()> {
+        // SAFETY: promised by the caller.
+        errno_returned(unsafe { ibv_post_recv(self.raw.as_ptr(), first, &mut ptr::null_mut()) })
+    }
+}
+
+/// Says a prepared request in `ibv_wr_*` calls.
+///
+/// # Safety
+/// Between `ibv_wr_start` and `ibv_wr_complete`, with a request as `Qp::post` demands.
+#[inline]
+unsafe fn build(qp: *mut ibv_qp_ex, request: &ibv_send_wr, is_datagram: bool) {
+    use ibv_wr_opcode::*;
+    const INLINE: u32 = ibv_send_flags::IBV_SEND_INLINE.0;
+    // SAFETY: promised by the caller; the opcode says which member of the union was written.
+    unsafe {
+        (*qp).wr_id = request.wr_id;
+        (*qp).wr_flags = request.send_flags;
+        let (rdma, atomic, ud) = (&request.wr.rdma, &request.wr.atomic, &request.wr.ud);
+        match request.opcode {
+            IBV_WR_RDMA_WRITE => ibv_wr_rdma_write(qp, rdma.rkey, rdma.remote_addr),
+            IBV_WR_RDMA_WRITE_WITH_IMM => ibv_wr_rdma_write_imm(qp, rdma.rkey, rdma.remote_addr, 0),
+            IBV_WR_RDMA_READ => ibv_wr_rdma_read(qp, rdma.rkey, rdma.remote_addr),
+            IBV_WR_ATOMIC_FETCH_AND_ADD => {
+                ibv_wr_atomic_fetch_add(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add);
+            }
+            IBV_WR_ATOMIC_CMP_AND_SWP => {
+                ibv_wr_atomic_cmp_swp(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add, atomic.swap);
+            }
+            _ => {
+                ibv_wr_send(qp);
+                if is_datagram {
+                    ibv_wr_set_ud_addr(qp, ud.ah, ud.remote_qpn, ud.remote_qkey);
+                }
+            }
+        }
+        // A request in several segments is never inline.
+        let first = &*request.sg_list;
+        match request.num_sge {
+            1 if request.send_flags & INLINE != 0 => {
+                ibv_wr_set_inline_data(qp, first.addr as *mut _, first.length as usize);
+            }
+            1 => ibv_wr_set_sge(qp, first.lkey, first.addr, first.length),
+            count => ibv_wr_set_sge_list(qp, count as usize, request.sg_list),
+        }
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        // SAFETY: this is the QP's one owner. Going through the id clears the id's pointer to it.
+        unsafe {
+            if self.cm_id.is_null() {
+                ibv_destroy_qp(self.raw.as_ptr());
+            } else {
+                rdma_destroy_qp(self.cm_id);
+            }
+        }
+    }
+}

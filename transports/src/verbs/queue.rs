@@ -1,0 +1,295 @@
+//! The [`Queue`] of the verbs backend.
+
+use std::{collections::BTreeMap, net::SocketAddr, ptr, sync::Arc, time::Duration};
+
+use rdma_sys::*;
+use slab::Slab;
+
+use super::{
+    Connector, Qps, Site, VerbsIncoming,
+    chain::{Chain, DATAGRAM_HEADER},
+    cq::Cq,
+    domain::Domain,
+    ffi::{self, Handle, Zeroed, errno_returned},
+    qp::{self, Qp},
+};
+use crate::{
+    Bell, ChainId, Completion, ConnectionId, Context, Error, Event, Fabric, Link, Queue, QueueSpec, Quirks,
+    Receive, ReceivesId, Remote, Request, Result, Ring, Service, Span, table::Table,
+};
+
+/// Fields drop in this order: QPs before their ids and queues, and those before the domain.
+pub struct VerbsQueue {
+    qps: Qps,
+    connector: Box<dyn Connector>,
+    shared_receives: Option<Handle<ibv_srq>>,
+    cq: Cq,
+    domain: Domain,
+    chains: Slab<Chain<ibv_send_wr>>,
+    receives: Vec<Chain<ibv_recv_wr>>,
+    /// By QP number, the connections whose completions need amending, and the header that their
+    /// lengths include: a pooled receive does not know its connection, and UD counts its header.
+    amended: BTreeMap<u32, (ConnectionId, u32)>,
+    /// Cleared once the provider has refused the `ibv_wr_*` calls.
+    tries_extended_posting: bool,
+    spec: QueueSpec,
+    bell: Bell,
+    site: Arc<Site>,
+}
+
+impl VerbsQueue {
+    pub(super) fn new(
+        site: Arc<Site>,
+        connector: Box<dyn Connector>,
+        spec: &QueueSpec,
+        bell: Bell,
+    ) -> Result<Self> {
+        let domain =
+            Domain::new(&site, &QueueSpec { ring_bytes: spec.ring_bytes + DATAGRAM_HEADER, ..spec.clone() })?;
+        let cq = Cq::new(&site, spec.completions().max(1) as u32)?;
+        let shared_receives = spec.shared_receives.then(|| create_srq(&site, &domain, spec)).transpose()?;
+        Ok(Self {
+            qps: Table::new(),
+            connector,
+            shared_receives,
+            cq,
+            domain,
+            chains: Slab::new(),
+            receives: Vec::new(),
+            amended: BTreeMap::new(),
+            tries_extended_posting: true,
+            spec: spec.clone(),
+            bell,
+            site,
+        })
+    }
+
+    fn shape(&self, service: Service) -> ibv_qp_init_attr_ex {
+        let spec = &self.spec;
+        let pool = self.shared_receives.as_ref();
+        ibv_qp_init_attr_ex {
+            qp_context: self.site.alarms.marker(),
+            send_cq: self.cq.raw(),
+            recv_cq: self.cq.raw(),
+            srq: pool.map_or(ptr::null_mut(), Handle::raw),
+            cap: ibv_qp_cap {
+                max_send_wr: spec.send_depth + Qp::SPARE_SLOTS,
+                max_recv_wr: if pool.is_some() { 0 } else { spec.receive_depth },
+                max_send_sge: spec.send_segments,
+                max_recv_sge: spec.receive_segments + u32::from(service == Service::Ud),
+                max_inline_data: spec.inline_bytes,
+            },
+            qp_type: qp::qp_type(service),
+            comp_mask: ibv_qp_init_attr_mask::IBV_QP_INIT_ATTR_PD.0,
+            pd: self.domain.pd_for_qps(),
+            ..Zeroed::zeroed()
+        }
+    }
+
+    fn new_qp(&mut self, id: ConnectionId, service: Service) -> Result<Qp> {
+        if self.tries_extended_posting {
+            let mut shape = self.shape(service);
+            qp::ask_for_extended_posting(&mut shape, service, &self.site.quirks.operations);
+            if let Ok(qp) = self.connector.create_qp(id, &mut shape) {
+                return Ok(qp);
+            }
+        }
+        let qp = self.connector.create_qp(id, &mut self.shape(service)).map_err(|error| {
+            // errno cannot be trusted here: siw leaves a stale one.
+            let message = format!("{}, with {} made on this worker", error.message(), self.qps.len() - 1);
+            Error::new(error.kind(), error.step(), message).with_hint(error.hint().unwrap_or(
+                "the device is out of QPs or memory, or lacks this type of QP: use fewer, or see `dmesg`",
+            ))
+        })?;
+        self.tries_extended_posting = false;
+        Ok(qp)
+    }
+
+    fn fast_paths(&self, qp: &Qp) -> Vec<String> {
+        let paths = [
+            (qp.is_extended(), "ibv_wr"),
+            (self.cq.is_extended(), "single-threaded-cq"),
+            (self.domain.has_thread_domain(), "thread-domain"),
+        ];
+        paths.into_iter().filter(|path| path.0).map(|path| path.1.to_owned()).collect()
+    }
+}
+
+fn create_srq(site: &Site, domain: &Domain, spec: &QueueSpec) -> Result<Handle<ibv_srq>> {
+    let attr = ibv_srq_attr {
+        max_wr: spec.connections * spec.receive_depth,
+        max_sge: spec.receive_segments,
+        srq_limit: 0,
+    };
+    let mut shape = ibv_srq_init_attr { srq_context: site.alarms.marker(), attr };
+    // SAFETY: the domain outlives the handle, which owns its new object.
+    unsafe { Handle::new(ibv_create_srq(domain.pd(), &mut shape), ibv_destroy_srq) }
+        .or_unavailable(&format!("create an SRQ of {} entries", attr.max_wr))
+}
+
+#[inline]
+fn qp_of(qps: &mut Qps, id: ConnectionId) -> Result<&mut Qp> {
+    qps.get_mut(id)?.as_mut().ok_or_else(|| Error::fault("use a connection", "it has no QP yet"))
+}
+
+impl Queue for VerbsQueue {
+    type Incoming = VerbsIncoming;
+
+    #[inline]
+    fn ring(&self) -> &Ring {
+        &self.domain.ring
+    }
+
+    fn remote(&self) -> Remote {
+        self.domain.remote
+    }
+
+    fn dial(&mut self, peer: SocketAddr) -> Result<ConnectionId> {
+        self.qps.insert(|id| self.connector.dial(id, peer).map(|()| None))
+    }
+
+    fn create_qp(&mut self, id: ConnectionId, service: Service) -> Result<()> {
+        if self.qps.get(id)?.is_some() {
+            return Err(Error::fault("create a QP", "the connection has one"));
+        }
+        let qp = self.new_qp(id, service)?;
+        if qp.is_datagram() || self.shared_receives.is_some() {
+            self.amended.insert(qp.number(), (id, if qp.is_datagram() { DATAGRAM_HEADER as u32 } else { 0 }));
+        }
+        *self.qps.get_mut(id)? = Some(qp);
+        Ok(())
+    }
+
+    fn connect(&mut self, id: ConnectionId, data: &[u8]) -> Result<()> {
+        Quirks::check_private_data(data, self.site.quirks.connect_data)?;
+        self.connector.connect(id, qp_of(&mut self.qps, id)?, data)
+    }
+
+    fn adopt(&mut self, incoming: VerbsIncoming) -> Result<ConnectionId> {
+        let id = self.qps.insert(|_| Ok(None))?;
+        let adopted = self.connector.adopt(id, incoming).and_then(|service| self.create_qp(id, service));
+        adopted.map(|()| id).inspect_err(|_| self.destroy(id))
+    }
+
+    fn accept(&mut self, id: ConnectionId, data: &[u8]) -> Result<()> {
+        Quirks::check_private_data(data, self.site.quirks.accept_data)?;
+        self.connector.accept(id, qp_of(&mut self.qps, id)?, data)
+    }
+
+    fn disconnect(&mut self, id: ConnectionId) -> Result<()> {
+        self.connector.disconnect(id, qp_of(&mut self.qps, id)?)
+    }
+
+    fn destroy(&mut self, id: ConnectionId) {
+        if let Some(Some(qp)) = self.qps.remove(id) {
+            self.amended.remove(&qp.number());
+        }
+        self.connector.forget(id);
+    }
+
+    fn next_event(&mut self) -> Result<Option<Event>> {
+        self.connector.next_event(&mut self.qps)
+    }
+
+    fn describe(&self, id: ConnectionId) -> Result<Link> {
+        let qp = self.qps.get(id)?.as_ref().ok_or_else(|| Error::fault("query the QP", "there is none"))?;
+        let (site, got) = (&*self.site, qp.query().or_fault("query the QP")?);
+        let path = &got.ah_attr;
+        let gid_index =
+            (self.connector.gid_index(id)).or((path.is_global != 0).then_some(path.grh.sgid_index));
+        let gid = gid_index
+            .or(site.end.gid_index)
+            .filter(|_| !site.device.is_iwarp)
+            .and_then(|at| site.device.gid(at));
+        let is_ib_transport = site.fabric != Fabric::Iwarp;
+        let has_path = is_ib_transport && !qp.is_datagram();
+        let is_reliable = has_path && !qp.service.is_lossy();
+        Ok(Link {
+            device: Some(site.device.name.clone()),
+            device_port: Some(site.device.port_number),
+            address: Some(site.end.address).filter(|address| !address.is_unspecified()),
+            gid_index: gid.as_ref().map(|gid| gid.index),
+            gid: gid.as_ref().map(|gid| gid.value),
+            mtu: ffi::mtu_bytes(got.path_mtu).filter(|_| has_path).or(Some(site.quirks.datagram_bytes)),
+            // cxgb4 does not report it.
+            read_depth: [got.max_rd_atomic, qp.read_depth]
+                .into_iter()
+                .find(|depth| *depth > 0 && !qp.service.is_lossy()),
+            inline_bytes: Some(self.spec.inline_bytes),
+            service_level: has_path.then_some(path.sl),
+            traffic_class: (has_path && path.is_global != 0).then_some(path.grh.traffic_class),
+            pkey_index: is_ib_transport.then_some(got.pkey_index),
+            qp_timeout: is_reliable.then_some(got.timeout),
+            retries: is_reliable.then_some(got.retry_cnt),
+            fast_paths: self.fast_paths(qp),
+            ..Link::new(gid.map_or(site.fabric, |gid| gid.fabric), site.connect_mode())
+        })
+    }
+
+    fn prepare(&mut self, requests: &[Request]) -> Result<ChainId> {
+        self.site.quirks.check_requests(requests, &self.spec, self.ring())?;
+        Ok(ChainId(self.chains.insert(Chain::of_requests(requests, &self.domain, self.spec.inline_bytes))))
+    }
+
+    fn prepare_receives(&mut self, receives: &[Receive]) -> Result<ReceivesId> {
+        self.site.quirks.check_receives(receives, &self.spec, self.ring())?;
+        let header = Span::new(self.spec.ring_bytes, DATAGRAM_HEADER);
+        self.receives.push(Chain::of_receives(receives, &self.domain, header));
+        Ok(ReceivesId(self.receives.len() - 1))
+    }
+
+    fn discard(&mut self, chain: ChainId) {
+        self.chains.try_remove(chain.0);
+    }
+
+    #[inline]
+    fn post_from(&mut self, id: ConnectionId, chain: ChainId, skip: usize) -> Result<()> {
+        let qp = qp_of(&mut self.qps, id)?;
+        // SAFETY: the chain was built over this queue's ring, which outlives its QPs.
+        unsafe { qp.post(self.chains[chain.0].address(id, qp, skip)) }
+            .map_err(|cause| refused("post a request", &cause))
+    }
+
+    #[inline]
+    fn post_receives(&mut self, id: ConnectionId, receives: ReceivesId) -> Result<()> {
+        let qp = qp_of(&mut self.qps, id)?;
+        let first = self.receives[receives.0].address(id, qp);
+        // SAFETY: as in `post_from`; the ring outlives the SRQ too.
+        let posted = unsafe {
+            match &self.shared_receives {
+                None => qp.post_receives(first),
+                Some(pool) => errno_returned(ibv_post_srq_recv(pool.raw(), first, &mut ptr::null_mut())),
+            }
+        };
+        posted.map_err(|cause| refused("post a receive", &cause))
+    }
+
+    #[inline]
+    fn poll(&mut self, out: &mut [Completion]) -> Result<usize> {
+        if self.amended.is_empty() {
+            return self.cq.poll::<false>(out, |_, _| {});
+        }
+        self.cq.poll::<true>(out, |completion, qp_number| {
+            if let Some((connection, header)) = self.amended.get(&qp_number) {
+                completion.connection = *connection;
+                completion.bytes = completion.bytes.saturating_sub(*header);
+            }
+        })
+    }
+
+    fn wait(&mut self, timeout: Duration) -> Result<()> {
+        if self.cq.arm()? {
+            return Ok(());
+        }
+        let [_, completed] =
+            self.bell.sleep_with([self.connector.descriptor(), self.cq.descriptor()], timeout);
+        if completed { self.cq.take_event().or_fault("read a completion event") } else { Ok(()) }
+    }
+}
+
+/// iWARP drivers refuse work on a QP that has gone down, where others flush it.
+#[cold]
+fn refused(step: &str, cause: &std::io::Error) -> Error {
+    Error::new(crate::ErrorKind::Symptom, step, format!("the QP refused it: {cause}"))
+        .with_hint("the connection has probably gone down; see the other side and `dmesg`")
+}

@@ -1,0 +1,245 @@
+//! What the data path carries: requests going down, completions coming up.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ConnectionId, Error, ErrorKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Op {
+    Send,
+    Write,
+    WriteImm,
+    Read,
+    FetchAdd,
+    CompareSwap,
+}
+
+impl Op {
+    pub const ALL: [Self; 6] =
+        [Self::Send, Self::Write, Self::WriteImm, Self::Read, Self::FetchAdd, Self::CompareSwap];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Send => "send",
+            Self::Write => "write",
+            Self::WriteImm => "write-imm",
+            Self::Read => "read",
+            Self::FetchAdd => "fetch-add",
+            Self::CompareSwap => "compare-swap",
+        }
+    }
+
+    pub fn is_atomic(self) -> bool {
+        matches!(self, Self::FetchAdd | Self::CompareSwap)
+    }
+
+    /// Whether data flows back to the side that posts.
+    pub fn fetches(self) -> bool {
+        self == Self::Read || self.is_atomic()
+    }
+
+    /// Whether the peer must have a receive posted.
+    pub fn takes_a_receive(self) -> bool {
+        matches!(self, Self::Send | Self::WriteImm)
+    }
+}
+
+impl fmt::Display for Op {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}
+
+/// A range of the local ring.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Span {
+    pub offset: usize,
+    pub len: usize,
+}
+
+impl Span {
+    pub const fn new(offset: usize, len: usize) -> Self {
+        Self { offset, len }
+    }
+
+    pub const fn end(self) -> usize {
+        self.offset + self.len
+    }
+
+    /// Cuts the span into at most `count` pieces of nearly equal length, none of them empty.
+    pub fn split(self, count: u32) -> impl ExactSizeIterator<Item = Self> {
+        let count = (count as usize).clamp(1, self.len.max(1));
+        (0..count).map(move |piece| {
+            let (start, end) = (self.len * piece / count, self.len * (piece + 1) / count);
+            Self::new(self.offset + start, end - start)
+        })
+    }
+}
+
+/// A place in a peer's ring.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Remote {
+    pub address: u64,
+    pub key: u32,
+}
+
+impl Remote {
+    #[must_use]
+    pub fn at(self, offset: usize) -> Self {
+        Self { address: self.address.wrapping_add(offset as u64), ..self }
+    }
+}
+
+/// One operation for the send queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Request {
+    pub op: Op,
+    pub local: Span,
+    /// Unused by SEND.
+    pub remote: Remote,
+    /// How many scatter-gather entries `local` is handed over in.
+    pub segments: u32,
+    /// For atomics: what to add or compare with, and what to swap in.
+    pub operands: (u64, u64),
+    /// The tag of its completion. Without one, only a failure completes.
+    pub signal: Option<u32>,
+}
+
+impl Request {
+    pub fn new(op: Op, local: Span, remote: Remote) -> Self {
+        Self { op, local, remote, segments: 1, operands: (0, 0), signal: None }
+    }
+
+    pub fn send(local: Span) -> Self {
+        Self::new(Op::Send, local, Remote::default())
+    }
+
+    #[must_use]
+    pub fn signalled(self, tag: u32) -> Self {
+        Self { signal: Some(tag), ..self }
+    }
+
+    #[must_use]
+    pub fn in_segments(self, segments: u32) -> Self {
+        Self { segments, ..self }
+    }
+
+    pub(crate) fn tag(&self) -> u32 {
+        self.signal.unwrap_or(Completion::UNSIGNALLED)
+    }
+}
+
+/// A buffer for the receive queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Receive {
+    pub local: Span,
+    pub segments: u32,
+    pub tag: u32,
+}
+
+impl Receive {
+    pub fn new(local: Span, tag: u32) -> Self {
+        Self { local, segments: 1, tag }
+    }
+}
+
+/// A prepared chain of requests, valid on the queue that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ChainId(pub(crate) usize);
+
+/// A prepared chain of receives, valid on the queue that made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ReceivesId(pub(crate) usize);
+
+/// The end of a request or a receive. Only the tag tells which, as a failed one has no opcode.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Completion {
+    pub connection: ConnectionId,
+    pub tag: u32,
+    /// For a good receive, the length of the message.
+    pub bytes: u32,
+    pub fault: Option<Fault>,
+}
+
+impl Completion {
+    /// The tag with which an unsignalled request fails.
+    pub const UNSIGNALLED: u32 = u32::MAX;
+
+    /// Turns a failed completion into an error of `step`.
+    #[inline]
+    pub fn check(&self, step: &str) -> Result<(), Error> {
+        self.fault.map_or(Ok(()), |fault| Err(fault.into_error(step)))
+    }
+}
+
+/// Why a completion failed, as the number that verbs gives it. Hardware may use any number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault {
+    pub status: std::num::NonZeroU32,
+    pub vendor_code: u32,
+}
+
+impl Fault {
+    pub const TOO_LONG: Self = Self::of(1);
+    pub const FLUSHED: Self = Self::of(5);
+    pub const REMOTE_INVALID: Self = Self::of(9);
+    pub const REMOTE_ACCESS: Self = Self::of(10);
+    pub const PEER_GONE: Self = Self::of(12);
+    pub const NO_RECEIVE: Self = Self::of(13);
+
+    const fn of(status: u32) -> Self {
+        Self { status: std::num::NonZeroU32::new(status).unwrap(), vendor_code: 0 }
+    }
+
+    pub fn is_flush(self) -> bool {
+        self.status == Self::FLUSHED.status
+    }
+
+    /// What happened, and its likely causes.
+    fn meaning(self) -> (&'static str, &'static str) {
+        const NIC: &str = "suspect the driver or firmware; see `dmesg` on both hosts";
+        match self.status.get() {
+            1 => ("the message was longer than its buffer", "the two ends disagree on the size"),
+            2 => ("the local QP could not carry out the request", NIC),
+            4 => ("the local buffer is not registered for this", NIC),
+            5 => ("the connection went down with work outstanding", "see the other side for the cause"),
+            7 => ("the peer's NIC sent a response that makes no sense", NIC),
+            8 => ("an incoming WRITE hit memory that does not allow it", NIC),
+            9 => (
+                "the peer's NIC found the request invalid",
+                "compare the MTU and read depth of the two ends; a receive may have been too short",
+            ),
+            10 => ("the peer's NIC denied access to its memory", "suspect an IOMMU fault there; see `dmesg`"),
+            11 => ("the peer's NIC could not carry out the request", NIC),
+            12 => (
+                "the peer did not answer, after all retries",
+                "the peer or the link is down, or packets are lost on the way: compare the MTU, GID type \
+                 and VLAN of the two ends and the switches, and check PFC; `rbench doctor HOST` tests the path",
+            ),
+            13 => ("the peer had no receive posted, after all retries", "the peer is stalled or overloaded"),
+            16 => ("the peer aborted the operation", "see the other side for the cause"),
+            19 => ("the NIC reported a fatal error", NIC),
+            20 => ("the response timed out", "the peer or the link is down"),
+            _ => ("the NIC reported an error", NIC),
+        }
+    }
+
+    #[cold]
+    pub fn into_error(self, step: &str) -> Error {
+        let kind = if self.is_flush() { ErrorKind::Symptom } else { ErrorKind::Fault };
+        Error::new(kind, step, self).with_hint(self.meaning().1)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (completion status {}", self.meaning().0, self.status)?;
+        if self.vendor_code != 0 {
+            write!(f, ", vendor code {:#x}", self.vendor_code)?;
+        }
+        f.write_str(")")
+    }
+}
