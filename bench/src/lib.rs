@@ -3,15 +3,17 @@
 //! [`client`] and [`server`] agree on a plan over the control channel. Both then hand it to the
 //! one driver, which runs a workload on pinned workers. Nothing here prints.
 
-mod audit;
+pub mod audit;
 pub mod client;
 mod control;
+pub mod doctor;
 mod driver;
 mod failure;
 mod interrupt;
 mod measure;
 pub mod plan;
 pub mod report;
+pub mod rping;
 pub mod server;
 pub mod units;
 mod workloads;

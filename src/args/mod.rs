@@ -2,9 +2,10 @@
 
 mod common;
 mod plans;
+mod rping;
 mod values;
 
-use std::net::IpAddr;
+use std::{ffi::OsString, net::IpAddr};
 
 use clap::{Args, Parser, Subcommand};
 use rbench_bench::{
@@ -17,7 +18,7 @@ use self::{
     common::Secret,
     plans::{ChurnFlags, LatencyFlags, LifecycleArgs, PingFlags, TestArgs, TransactionFlags, TransferFlags},
 };
-pub use self::{common::this_program, plans::Order};
+pub use self::{common::{Output, Path, this_program}, plans::Order, rping::RpingArgs};
 
 /// RDMA benchmark and hardware qualification: InfiniBand, RoCE and iWARP
 #[derive(Parser, Debug)]
@@ -91,6 +92,37 @@ unless given. The list needs an SR from each side.
 Example:
   rbench transaction HOST --threads 16 --qps 8 --verify --ops 'server SR 8192 4 client SR 8192 4'")]
     Transaction(TestArgs<TransactionFlags>),
+    /// Stock rping's flags and wire protocol, for a far end that has only rping or krping
+    #[command(after_help = "\
+Examples:
+  rbench rping -s -a 192.0.2.1 -v
+  rbench rping -c -a 192.0.2.1 -C 10 -v
+  rbench rping client,count=10,addr=192.0.2.1,port=9991,verbose")]
+    Rping(RpingArgs),
+    /// Who holds RDMA ports and objects; what a command left behind
+    #[command(after_help = "\
+With a command, the status is 1 if the command failed or if any RDMA object, of any process or of
+the kernel, is there afterwards that was not there before.
+
+Examples:
+  rbench audit
+  rbench audit -- dapltest -T T -s HOST -t 16 -w 8")]
+    Audit {
+        /// Print one JSON document; the command's output then goes to standard error
+        #[arg(long)]
+        json: bool,
+        /// The command to run, after `--`
+        #[arg(last = true)]
+        command: Vec<OsString>,
+    },
+    /// What is wrong with this host, or with the path to HOST, and the remedy
+    #[command(after_help = "Examples:\n  rbench doctor\n  rbench doctor HOST --transport roce-v2", mut_arg("host", |host| host.help("Also examine the path to this host, which runs `rbench server`")))]
+    Doctor {
+        #[command(flatten)]
+        path: Path,
+        #[command(flatten)]
+        output: Output,
+    },
     /// This host's RDMA ports, with their GIDs, addresses and transports
     #[command(after_help = "Examples:\n  rbench devices\n  rbench devices --json")]
     Devices {

@@ -1,6 +1,9 @@
 //! What each command does.
 
+mod audit;
+mod doctor;
 mod histogram_log;
+mod rping;
 mod server;
 mod test;
 
@@ -17,6 +20,9 @@ pub fn run(command: Command) -> Outcome {
         Command::Churn(args) => test::run(args.order()?),
         Command::Lifecycle(args) => test::run(args.order()?),
         Command::Transaction(args) => test::run(args.order()?),
+        Command::Rping(args) => rping::run(args),
+        Command::Audit { json, command } => audit::run(json, &command),
+        Command::Doctor { path, output } => doctor::run(&path, &output),
         Command::Devices { json } => {
             let inventory = Inventory::of_this_host();
             console::print(if json {

@@ -1,22 +1,20 @@
 //! Runs one test, and shows and saves its report.
 
-use std::path::Path;
-
-use rbench_bench::{Report, Update, client::Client, report::WarningKind, units};
+use rbench_bench::{Update, client::Client, report::WarningKind, units};
 
 use super::histogram_log::HistogramLog;
 use crate::{
     args::Order,
     console,
     exit::{Outcome, Problem},
-    outputs::OutputFile,
+    outputs::Results,
     progress::Progress,
     render,
 };
 
 pub fn run(order: Order) -> Outcome {
     let Order { plan, path, output, histogram_log } = order;
-    let files: Vec<_> = output.outputs.iter().map(|path| result_file(path)).collect::<Result<_, _>>()?;
+    let results = Results::new(output.json, &output.outputs)?;
     let mut log = histogram_log.as_deref().map(HistogramLog::create).transpose()?;
     let client = Client::new(path.target()?, path.secret.token()?, console::interrupt_on_signals()?);
     let (mut progress, shows_rounds) =
@@ -39,35 +37,10 @@ pub fn run(order: Order) -> Outcome {
         }
     });
     drop(progress);
-    // Everything is tried, so that one full disk does not lose the result everywhere.
-    let document = console::json(&report) + "\n";
-    let mut outcomes: Vec<_> = files.iter().map(|file| file.save(document.as_bytes())).collect();
-    outcomes.extend(log.map(HistogramLog::finish));
-    outcomes.push(show(&report, output.json, output.verbose));
-    let troubles: Vec<_> = outcomes.into_iter().filter_map(Result::err).map(Problem::report).collect();
-    Ok([report.verdict.exit_status()].into_iter().chain(troubles).find(|status| *status != 0).unwrap_or(0))
-}
-
-fn result_file(path: &Path) -> Result<OutputFile, Problem> {
-    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
-        return Err(Problem::usage(format!(
-            "cannot tell the format of {}: its name must end in .json",
-            path.display()
-        )));
-    }
-    OutputFile::check(path)
-}
-
-fn show(report: &Report, as_json: bool, is_verbose: bool) -> Result<(), Problem> {
-    let printed = console::print(if as_json {
-        console::json(report)
-    } else {
-        render::report::text(report, is_verbose)
-    });
-    if as_json {
-        let notices = report.warnings.iter().filter(|warning| warning.kind == WarningKind::NoRdmaDevice);
-        notices.for_each(|notice| console::note(format!("note: {}", notice.message)));
-    }
+    let status = results.deliver(&report, report.verdict, || render::report::text(&report, output.verbose));
+    let notices = report.warnings.iter().filter(|warning| output.json && warning.kind == WarningKind::NoRdmaDevice);
+    notices.for_each(|notice| console::note(format!("note: {}", notice.message)));
     report.error.iter().for_each(|error| console::note(render::report::failure(error)));
-    printed
+    let log_status = log.map_or(Ok(()), HistogramLog::finish).map_or_else(Problem::report, |()| 0);
+    Ok(if status == 0 { log_status } else { status })
 }

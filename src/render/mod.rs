@@ -1,6 +1,8 @@
 //! Results as text for people.
 
+pub mod audit;
 pub mod devices;
+pub mod doctor;
 mod figures;
 pub mod report;
 

@@ -26,7 +26,7 @@ pub fn text(report: &Report, is_verbose: bool) -> String {
     parts.join("\n\n")
 }
 
-fn status(status: Status) -> String {
+pub(super) fn status(status: Status) -> String {
     if status == Status::Fail { status.name().to_uppercase() } else { status.name().into() }
 }
 

@@ -10,6 +10,9 @@ use crate::{
     host::{Address, Inventory, LinkLayer, Port, PortName, is_link_local, scoped},
 };
 
+/// The step of every error here.
+pub const STEP: &str = "choose a path";
+
 /// What the user asked for. `None` leaves the choice open.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -334,5 +337,5 @@ fn nothing_in_common(near: &[Attachment<'_>], far: &[Attachment<'_>]) -> Error {
 }
 
 fn no_route(message: String) -> Error {
-    Error::unavailable("choose a path", message)
+    Error::unavailable(STEP, message)
 }

@@ -13,7 +13,8 @@ use super::{Dock, Ticket, Worker};
 const HANDSHAKES_IN_FLIGHT: usize = 16;
 const GREETING_SENT: u32 = u32::MAX - 1;
 const GREETING_HEARD: u32 = u32::MAX - 2;
-const STEP: &str = "connect and send the first message";
+const CONNECT: &str = "connect";
+pub(crate) const FIRST_MESSAGE: &str = "exchange the first message";
 
 /// A way for data, with a reliable way for signals. Unless data may be lost, they are one.
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,7 +63,7 @@ impl Links {
         count: usize,
         service: Service,
     ) -> Result<Self> {
-        worker.gauge.step(STEP);
+        worker.gauge.step(CONNECT);
         let total = Self::connections(count, service);
         let mut opening = Opening {
             links: Self {
@@ -85,6 +86,7 @@ impl Links {
                 worker.doze(queue)?;
             }
         }
+        worker.gauge.step("prepare the requests");
         worker.note_link(queue.describe(opening.links.all[0].data)?)?;
         Ok(opening.links)
     }
@@ -157,6 +159,8 @@ impl Opening {
             self.begin(queue.dial(Dock::<T>::server_address(worker))?, self.begun);
         } else if let Some((ticket, incoming)) = may_begin.then(|| dock.next_request()).flatten() {
             let connection = queue.adopt(incoming)?;
+            // From here on, the client knows better how far the handshake has come.
+            worker.gauge.set_waiting(true);
             self.links.peer = ticket.ring;
             self.begin(connection, ticket.number as usize % self.places.len());
             self.listen_for_greeting(queue, connection)?;
@@ -203,6 +207,7 @@ impl Opening {
                 queue.connect(connection, &worker.write_ticket(queue, number as u64))
             }
             EventKind::Established(data) if worker.is_client() => {
+                worker.gauge.step(FIRST_MESSAGE);
                 self.links.peer =
                     worker.read_ticket(&data).ok_or_else(|| Ticket::rejection(Ticket::REFUSAL))?.ring;
                 self.ready += usize::from(self.is_lossy(connection));
@@ -212,7 +217,7 @@ impl Opening {
             EventKind::Established(_) | EventKind::AddressResolved => Ok(()),
             EventKind::Rejected(data) => Err(Ticket::rejection(&data)),
             EventKind::Failed(error) => Err(error),
-            EventKind::Disconnected => Err(Error::new(ErrorKind::Symptom, STEP, "the peer disconnected")),
+            EventKind::Disconnected => Err(Error::new(ErrorKind::Symptom, FIRST_MESSAGE, "the peer disconnected")),
         }
     }
 
@@ -222,7 +227,7 @@ impl Opening {
         queue: &mut impl Queue,
         completion: Completion,
     ) -> Result<()> {
-        completion.check(STEP)?;
+        completion.check(FIRST_MESSAGE)?;
         if completion.tag == GREETING_HEARD && !worker.is_client() {
             queue.post(completion.connection, self.greeting)?;
         }

@@ -36,7 +36,7 @@ pub(crate) use self::{
     dock::Dock,
     findings::{Findings, Role},
     gate::listen_again,
-    links::{Link, Links},
+    links::{FIRST_MESSAGE, Link, Links},
     needs::{Needs, Station},
     supervisor::stall,
     ticket::Ticket,

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, ops::RangeInclusive};
 
-use rbench_transports::{Op, Service};
+use rbench_transports::Op;
 
 use super::{Amount, Churn, Latency, Plan, Test, Transfer, transaction};
 use crate::workloads::lifecycle;
@@ -116,7 +116,7 @@ impl Transfer {
             "--verify needs a slot for each request in flight: use --depth, not --slots",
         )?;
         require(!(self.srq && self.qp_type.is_lossy()), "--srq goes with --qp-type rc only")?;
-        let is_verifiable = self.qp_type == Service::Ud || self.ops == [Op::Send];
+        let is_verifiable = self.ops.iter().all(|op| *op == Op::Send);
         require(
             !(self.verify && self.qp_type.is_lossy())
                 || (is_verifiable && self.sizes.iter().all(|size| *size >= 8)),

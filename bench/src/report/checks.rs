@@ -11,8 +11,6 @@ use crate::{
 
 pub(super) const COMPLETED: &str = "completed";
 const ENDED_EARLY: &str = "the run ended before this could be checked";
-/// How many leaks of a host are spelled out. The report's `audit` has more.
-const LEAKS_IN_DETAIL: usize = 8;
 
 pub(super) fn all(report: &Report) -> Vec<Check> {
     let probes = report.probes.iter().map(probe);
@@ -152,15 +150,7 @@ fn no_leaks(report: &Report) -> Option<Check> {
     }
     let audits: Vec<_> =
         report.hosts().filter_map(|(side, host)| Some((side, host.audit.as_ref()?))).collect();
-    let describe = |(side, audit): &(Side, &super::Audit)| {
-        // One of each kind first, so that a flood of one does not hide the others.
-        let mut leaks: Vec<_> = audit.leaks.iter().enumerate().collect();
-        leaks.sort_by_key(|(at, leak)| {
-            at - audit.leaks.iter().position(|it| it.kind == leak.kind).unwrap_or(0)
-        });
-        let listed: Vec<_> = leaks.iter().take(LEAKS_IN_DETAIL).map(|(_, leak)| leak.to_string()).collect();
-        format!("the {side} kept {}: {}", audit.summary(), listed.join("; "))
-    };
+    let describe = |(side, audit): &(Side, &super::Audit)| format!("the {side} kept {}", audit.describe());
     let leaks: Vec<_> = audits.iter().filter(|(_, audit)| !audit.leaks.is_empty()).map(describe).collect();
     let gaps: Vec<_> = audits
         .iter()

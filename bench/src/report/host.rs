@@ -100,6 +100,7 @@ pub struct Audit {
 
 impl Audit {
     const LISTED_OF_A_KIND: u64 = 32;
+    const DESCRIBED: usize = 8;
 
     pub fn new(mut leaks: Vec<Resource>, is_conclusive: bool, gaps: Vec<String>) -> Self {
         leaks.sort_by_key(|it| (it.kind, !it.holds_a_port(), it.id));
@@ -110,12 +111,13 @@ impl Audit {
         Self { counts, leaks, is_conclusive, gaps }
     }
 
-    /// Such as `2 cm_id, 1 qp`.
-    pub fn summary(&self) -> String {
-        self.counts
-            .iter()
-            .map(|(kind, count)| format!("{count} {}", kind.name()))
-            .collect::<Vec<_>>()
-            .join(", ")
+    /// The counts, and then a few leaks in full: one of each kind first, so that a flood of one
+    /// does not hide the others.
+    pub fn describe(&self) -> String {
+        let counts: Vec<_> = self.counts.iter().map(|(kind, count)| format!("{count} {}", kind.name())).collect();
+        let mut leaks: Vec<_> = self.leaks.iter().enumerate().collect();
+        leaks.sort_by_key(|(at, leak)| at - self.leaks.iter().position(|it| it.kind == leak.kind).unwrap_or(0));
+        let listed: Vec<_> = leaks.iter().take(Self::DESCRIBED).map(|(_, leak)| leak.to_string()).collect();
+        format!("{}: {}", counts.join(", "), listed.join("; "))
     }
 }

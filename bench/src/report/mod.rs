@@ -176,10 +176,10 @@ impl Report {
             .or(self.plan.path.transport)
     }
 
-    /// The rate of the slower of the two ports, where they are hardware.
+    /// The rate of the slower of the two ports.
     pub fn link_rate_gbit(&self) -> Option<f64> {
         let rate =
-            |host: &Option<Host>| host.as_ref()?.nic.as_ref().filter(|nic| !nic.is_software)?.rate_gbit;
+            |host: &Option<Host>| host.as_ref()?.nic.as_ref()?.rate_gbit;
         Some(rate(&self.client)?.min(rate(&self.server)?)).filter(|rate| *rate > 0.0)
     }
 }

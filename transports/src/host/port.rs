@@ -61,7 +61,7 @@ pub struct Port {
     pub firmware: String,
     pub vendor_id: u32,
     pub part_id: u32,
-    /// rxe or siw: the host's processors do the work.
+    /// As on rxe and siw, the host's processors do the work.
     pub is_software: bool,
 }
 

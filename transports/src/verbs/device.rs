@@ -112,14 +112,26 @@ impl Device {
         self.port.link_layer == ffi::LINK_LAYER_ETHERNET
     }
 
+    /// Hardware has a vendor. Older rxe has none, and nor has the mock NIC.
     pub fn is_software(&self) -> bool {
-        matches!(self.limits.vendor_id, RXE | SIW)
+        matches!(self.limits.vendor_id, 0 | RXE | SIW)
+    }
+
+    /// Older kernels give rxe no vendor.
+    fn is_rxe(&self) -> bool {
+        self.limits.vendor_id == RXE || (self.is_software() && self.name.starts_with("rxe"))
     }
 
     /// rxe's `ibv_end_poll` steps past the end of the queue after an `ibv_next_poll` that found
     /// nothing (rdma-core pull request 1512). It gains nothing from an extended CQ anyway.
     pub fn has_sound_extended_cq(&self) -> bool {
-        self.limits.vendor_id != RXE
+        !self.is_rxe()
+    }
+
+    /// rxe's `ibv_wr_set_sge_list` takes every entry to be as long as the first: with rdma-core 44,
+    /// 4096 bytes in three entries arrive as 4095.
+    pub fn has_sound_extended_lists(&self) -> bool {
+        !self.is_rxe()
     }
 
     pub fn mtu(&self) -> u32 {

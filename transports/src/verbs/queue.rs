@@ -57,7 +57,7 @@ impl VerbsQueue {
             chains: Slab::new(),
             receives: Vec::new(),
             amended: BTreeMap::new(),
-            tries_extended_posting: true,
+            tries_extended_posting: spec.send_segments == 1 || site.device.has_sound_extended_lists(),
             spec: spec.clone(),
             bell,
             site,

@@ -43,7 +43,8 @@ pub(super) fn reject_carries_data<T: Transport>(rig: &mut Rig<'_, '_, T>) -> Res
         return rig.meet::<()>(&()).and_then(|()| held());
     }
     let id = rig.call(door.address, &rig.private_data(0, 0))?;
-    rig.expect(id, "reject", |story| story.rejected.is_some())?;
+    // The flush of the posted receive may come first.
+    rig.wait("reject", |rig| Ok(rig.story(id).is_refused().then_some(())))?;
     let ending = compare("reject", rig.story(id).rejected.as_deref().unwrap_or_default(), &reason)?;
     rig.meet::<()>(&()).map(|()| ending)
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::{
     cxgb4::parse_endpoints,
-    processes::{Owner, descriptors, port_holder},
+    processes::{Owner, descriptors, is_running, port_holder},
 };
 use super::{
     Sysfs,

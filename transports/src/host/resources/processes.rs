@@ -88,8 +88,7 @@ pub fn port_holder(fabric: Fabric, port: u16) -> Option<String> {
         _ => return None,
     };
     let target = format!("socket:[{inode}]");
-    let pids = fs::read_dir("/proc").ok()?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    let holder = pids.flat_map(|pid| descriptors(pid).unwrap_or_default()).find(|it| it.device == target);
+    let holder = pids().flat_map(|pid| descriptors(pid).unwrap_or_default()).find(|it| it.device == target);
     Some(format!(
         "{what} of {}",
         holder.map_or("another user or the kernel".into(), |it| it.owner.to_string())
@@ -115,4 +114,13 @@ fn tcp_listener(port: u16) -> Option<String> {
 fn unix_listener(name: &str) -> Option<String> {
     // State 01 is "not connected", which sets the listener apart from its connections.
     find_in_table("unix", 6, |row| row[5] == "01" && row.last() == Some(&name))
+}
+
+/// Whether this user can see a process of that name.
+pub fn is_running(program: &str) -> bool {
+    pids().any(|pid| Owner::process(pid).name == program)
+}
+
+fn pids() -> impl Iterator<Item = u32> {
+    fs::read_dir("/proc").into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }

@@ -1,5 +1,7 @@
 //! The leak audit: what the kernel still holds for a run after the run has let go of everything.
 
+mod command;
+
 use std::{
     collections::HashSet,
     sync::atomic::{AtomicU64, Ordering::SeqCst},
@@ -9,6 +11,7 @@ use std::{
 
 use rbench_transports::host::resources::{self, Census, Kind, Resource};
 
+pub use self::command::Survey;
 use crate::report::Audit;
 
 /// The kernel frees some objects a moment after they are destroyed.

@@ -1,0 +1,90 @@
+//! The audit of a whole host: who holds what, or what some command left behind.
+
+use std::{
+    io,
+    process::{Command, ExitStatus},
+    thread,
+    time::Instant,
+};
+
+use rbench_transports::{
+    Context, Result,
+    host::resources::{Census, Resource},
+};
+use serde::Serialize;
+
+use super::SETTLING_TIME;
+use crate::{
+    Interrupt,
+    report::{Audit, Check, SCHEMA, Status, Verdict},
+};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Survey {
+    pub schema: u32,
+    pub test: &'static str,
+    pub verdict: Verdict,
+    pub devices: Vec<String>,
+    /// After a command, only what is new.
+    pub resources: Vec<Resource>,
+    /// What could not be read, and why.
+    pub gaps: Vec<String>,
+    pub checks: Vec<Check>,
+}
+
+impl Survey {
+    fn new(census: Census, checks: Vec<Check>) -> Self {
+        let verdict = if checks.iter().any(|check| check.status == Status::Fail) { Verdict::Fail } else { Verdict::Pass };
+        let Census { devices, resources, gaps } = census;
+        Self { schema: SCHEMA, test: "audit", verdict, devices, resources, gaps, checks }
+    }
+
+    pub fn of_this_host() -> Self {
+        Self::new(Census::take(None), Vec::new())
+    }
+
+    /// Runs `command`, for as long as it takes, and counts before and after.
+    pub fn around(command: &mut Command, interrupt: &Interrupt) -> Result<Self> {
+        let before = Census::take(None);
+        let status = run(command, interrupt).or_unavailable(&format!("run {}", command.get_program().to_string_lossy()))?;
+        let ended = Instant::now();
+        let left = loop {
+            let now = Census::take(None);
+            let left = Census { resources: now.clone().new_since(&before), ..now };
+            // A standing server needs a moment to notice that its client has gone.
+            if left.resources.is_empty() || ended.elapsed() > 4 * SETTLING_TIME {
+                break left;
+            }
+            thread::sleep(SETTLING_TIME / 10);
+        };
+        let audit = Audit::new(left.resources.clone(), left.gaps.is_empty(), left.gaps.clone());
+        let (leak_status, detail) = match () {
+            () if !audit.leaks.is_empty() => (Status::Fail, format!("left behind {}", audit.describe())),
+            () if !audit.is_conclusive => (Status::Skip, audit.gaps.join("; ")),
+            () if left.devices.is_empty() => (Status::Skip, "this host has no RDMA device".into()),
+            () => (Status::Pass, format!("no new cm_id, QP, CQ, MR or PD on {}", left.devices.join(", "))),
+        };
+        let ran = Check::new("command_succeeded", if status.success() { Status::Pass } else { Status::Fail }, status.to_string());
+        let survey = Self::new(left, vec![ran, Check::new("no_leaks", leak_status, detail)]);
+        Ok(if interrupt.is_raised() { Self { verdict: Verdict::Interrupted, ..survey } } else { survey })
+    }
+}
+
+/// An interrupt is passed on to the command, which is killed if it does not take the hint.
+fn run(command: &mut Command, interrupt: &Interrupt) -> io::Result<ExitStatus> {
+    let (mut child, mut asked_at) = (command.spawn()?, None::<Instant>);
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(status);
+        }
+        match asked_at {
+            Some(asked) if asked.elapsed() > 2 * SETTLING_TIME => child.kill()?,
+            None if interrupt.is_raised() => {
+                rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::TERM)?;
+                asked_at = Some(Instant::now());
+            }
+            _ => {}
+        }
+        thread::sleep(SETTLING_TIME / 25);
+    }
+}

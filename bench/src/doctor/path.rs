@@ -1,0 +1,83 @@
+//! Examines the path to a server, step by step, with two pings.
+
+use rbench_transports::Fabric;
+
+use super::{Diagnosis, Finding};
+use crate::{
+    Plan, Report,
+    client::Client,
+    driver::FIRST_MESSAGE,
+    plan::{Amount, Ping, Test},
+    report::{Status, Verdict},
+    units,
+};
+
+const STEPS: [&str; 6] = ["control_channel", "fabric", "mtu", "connect", "small_message", "full_message"];
+const SMALL: u64 = 8;
+/// Many packets of the largest MTU.
+const FULL: u64 = 256 << 10;
+
+/// `plan` gives the way to the server; its test is ignored. `checks` are this host's findings.
+pub fn examine_path(client: &Client, plan: &Plan, mut checks: Vec<Finding>) -> Diagnosis {
+    let ping = |size| {
+        let test = Test::Ping(Ping { sizes: vec![size], amount: Amount::Count(3), verbose: false });
+        client.run(&Plan { test, ..plan.clone() }, &mut |_| {})
+    };
+    let mut last = ping(SMALL);
+    let mut steps = first_steps(client, &last);
+    if last.verdict == Verdict::Pass {
+        last = ping(FULL);
+        steps.push(transfer(STEPS[5], &last, FULL, "small messages get through, so suspect an MTU: every switch on the path must carry that of the ports; "));
+    }
+    let unreached = STEPS[steps.len()..].iter().map(|name| Finding::skip(name, "an earlier step failed"));
+    checks.extend(steps.iter().cloned().chain(unreached));
+    let diagnosis = Diagnosis::new(checks);
+    // A path that could not even be tried is an error, whatever else was found.
+    let verdict = if last.verdict == Verdict::Pass { diagnosis.verdict } else { last.verdict };
+    Diagnosis { verdict, error: last.error, ..diagnosis }
+}
+
+/// As far as the small ping got.
+fn first_steps(client: &Client, report: &Report) -> Vec<Finding> {
+    let failed = |name| match &report.error {
+        Some(error) => Finding::fail(name, error.to_string(), &error.hint),
+        None => Finding::skip(name, "interrupted"),
+    };
+    let step = report.error.as_ref().map_or("", |error| &error.step);
+    let (Some(near), Some(far)) = (&report.client, &report.server) else {
+        let has_agreed = step == rbench_transports::route::STEP;
+        return if has_agreed { vec![Finding::pass(STEPS[0], format!("{} answers", client.target)), failed(STEPS[1])] } else { vec![failed(STEPS[0])] };
+    };
+    let ports = near.nic.as_ref().zip(far.nic.as_ref());
+    let between = ports.map_or(String::new(), |(near, far)| format!(", from {} to {}", near.name, far.name));
+    let mtu = match ports.map(|(near, far)| (near.mtu, far.mtu)) {
+        None => Finding::skip(STEPS[2], "this transport has no MTU of its own"),
+        Some((near, far)) if near == far => Finding::pass(STEPS[2], format!("{near} at both ends")),
+        Some((near, far)) => {
+            // TCP, under iWARP, finds the smaller by itself. rdma_cm on RoCE imposes the client's.
+            let status = if report.transport() == Some(Fabric::Iwarp) { Status::Pass } else { Status::Fail };
+            let hint = "give both interfaces, and the switches between them, the same MTU".to_owned();
+            Finding::new(STEPS[2], status, format!("the client's MTU is {near}, and the server's {far}"), Some(hint))
+        }
+    };
+    let mut steps = vec![
+        Finding::pass(STEPS[0], format!("{} answers, as {}", client.target, far.host)),
+        Finding::pass(STEPS[1], format!("{}{between}", report.transport().map_or("", Fabric::name))),
+        mtu,
+    ];
+    if near.link.is_none() && step != FIRST_MESSAGE {
+        steps.push(failed(STEPS[3]));
+    } else {
+        steps.extend([Finding::pass(STEPS[3], "a data connection came up"), transfer(STEPS[4], report, SMALL, "")]);
+    }
+    steps
+}
+
+fn transfer(name: &str, report: &Report, size: u64, advice: &str) -> Finding {
+    match (&report.error, report.failed_checks().next()) {
+        (Some(error), _) => Finding::fail(name, error.to_string(), format!("{advice}{}", error.hint)),
+        (None, Some(check)) => Finding::fail(name, &check.detail, "suspect a NIC, its firmware or the hosts' memory"),
+        (None, None) if report.verdict == Verdict::Interrupted => Finding::skip(name, "interrupted"),
+        (None, None) => Finding::pass(name, format!("{} went there and back intact", units::bytes(size))),
+    }
+}

@@ -1,0 +1,53 @@
+//! `rbench rping`. Like the original, it prints only the data lines, and errors.
+
+use rbench_bench::{
+    Failure, Side,
+    report::{SCHEMA, Verdict},
+    rping::{self, News},
+};
+use rbench_transports::ErrorKind;
+
+use crate::{args::RpingArgs, console, exit::Outcome, render};
+
+pub fn run(args: RpingArgs) -> Outcome {
+    let (options, interrupt) = (args.options()?, console::interrupt_on_signals()?);
+    let side = options.role.unwrap_or(Side::Client);
+    let (mut rounds, mut failure) = (0, None);
+    let mut fail = |error| {
+        let cause = Failure::new(side, &error);
+        if !interrupt.is_raised() {
+            console::note(render::report::failure(&cause));
+            failure = Some(cause);
+        }
+    };
+    let started = rping::run(&options, &interrupt, &mut |news| match news {
+        News::Data(data) if options.shows_data => {
+            let line = format!("{}ping data: {}", if side == Side::Server { "server " } else { "" }, String::from_utf8_lossy(&data));
+            if args.json {
+                console::note(line);
+            } else if console::write_line(line).is_err() {
+                interrupt.raise();
+            }
+        }
+        News::Data(_) => {}
+        News::Ended(count, outcome) => {
+            rounds += count;
+            if args.debug {
+                console::note(format!("a connection ended after {count} rounds"));
+            }
+            outcome.unwrap_or_else(&mut fail);
+        }
+    });
+    started.unwrap_or_else(fail);
+    let verdict = match &failure {
+        _ if interrupt.is_raised() => Verdict::Interrupted,
+        Some(failure) if failure.kind == ErrorKind::Unavailable => Verdict::Error,
+        Some(_) => Verdict::Fail,
+        None => Verdict::Pass,
+    };
+    if args.json {
+        let document = serde_json::json!({ "schema": SCHEMA, "test": "rping", "verdict": verdict, "rounds": rounds, "error": failure });
+        console::print(console::json(&document))?;
+    }
+    Ok(verdict.exit_status())
+}
