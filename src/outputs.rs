@@ -22,7 +22,10 @@ impl Results {
     pub fn new(as_json: bool, paths: &[PathBuf]) -> Result<Self, Problem> {
         let check = |path: &PathBuf| match path.extension() {
             Some(extension) if extension.eq_ignore_ascii_case("json") => OutputFile::check(path),
-            _ => Err(Problem::usage(format!("cannot tell the format of {}: its name must end in .json", path.display()))),
+            _ => Err(Problem::usage(format!(
+                "cannot tell the format of {}: its name must end in .json",
+                path.display()
+            ))),
         };
         Ok(Self { as_json, files: paths.iter().map(check).collect::<Result<_, _>>()? })
     }
@@ -31,7 +34,8 @@ impl Results {
     /// result everywhere; but a pass that could not be saved is no success.
     pub fn deliver(&self, result: &impl Serialize, verdict: Verdict, text: impl FnOnce() -> String) -> u8 {
         let document = console::json(result);
-        let mut outcomes: Vec<_> = self.files.iter().map(|file| file.save(format!("{document}\n").as_bytes())).collect();
+        let mut outcomes: Vec<_> =
+            self.files.iter().map(|file| file.save(format!("{document}\n").as_bytes())).collect();
         outcomes.push(console::print(if self.as_json { document } else { text() }));
         let troubles: Vec<_> = outcomes.into_iter().filter_map(Result::err).map(Problem::report).collect();
         [verdict.exit_status()].into_iter().chain(troubles).find(|status| *status != 0).unwrap_or(0)

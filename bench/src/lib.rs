@@ -9,6 +9,8 @@ mod control;
 pub mod doctor;
 mod driver;
 mod failure;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod interrupt;
 mod measure;
 pub mod plan;

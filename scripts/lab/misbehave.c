@@ -4,12 +4,14 @@
  *   keep-qps          destroying a connection's QP and id does nothing
  *   few-ports         a listen fails with "address in use" while 64 others exist
  *   one-address       a listen fails with "busy" while another has the same port
+ *   allow-twins       a bind to a port that is taken succeeds, on another port
  *   lose-established  a server never gets ESTABLISHED
  *
  * cc -shared -fPIC -o misbehave.so misbehave.c */
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
+#include <netinet/in.h>
 #include <pthread.h>
 #include <rdma/rdma_cma.h>
 #include <stdlib.h>
@@ -41,6 +43,14 @@ static int take(struct set *set, struct rdma_cm_id *id)
 		if ((found = set->ids[i] == id)) set->ids[i] = set->ids[--set->count];
 	pthread_mutex_unlock(&lock);
 	return found;
+}
+
+int rdma_bind_addr(struct rdma_cm_id *id, struct sockaddr *address)
+{
+	int status = REAL(rdma_bind_addr)(id, address);
+	if (!status || errno != EADDRINUSE || !is("allow-twins")) return status;
+	((struct sockaddr_in *)address)->sin_port = 0;
+	return REAL(rdma_bind_addr)(id, address);
 }
 
 int rdma_listen(struct rdma_cm_id *id, int backlog)

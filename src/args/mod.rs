@@ -18,7 +18,11 @@ use self::{
     common::Secret,
     plans::{ChurnFlags, LatencyFlags, LifecycleArgs, PingFlags, TestArgs, TransactionFlags, TransferFlags},
 };
-pub use self::{common::{Output, Path, this_program}, plans::Order, rping::RpingArgs};
+pub use self::{
+    common::{Output, Path, this_program},
+    plans::Order,
+    rping::RpingArgs,
+};
 
 /// RDMA benchmark and hardware qualification: InfiniBand, RoCE and iWARP
 #[derive(Parser, Debug)]

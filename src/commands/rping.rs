@@ -22,7 +22,11 @@ pub fn run(args: RpingArgs) -> Outcome {
     };
     let started = rping::run(&options, &interrupt, &mut |news| match news {
         News::Data(data) if options.shows_data => {
-            let line = format!("{}ping data: {}", if side == Side::Server { "server " } else { "" }, String::from_utf8_lossy(&data));
+            let line = format!(
+                "{}ping data: {}",
+                if side == Side::Server { "server " } else { "" },
+                String::from_utf8_lossy(&data)
+            );
             if args.json {
                 console::note(line);
             } else if console::write_line(line).is_err() {

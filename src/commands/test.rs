@@ -38,7 +38,8 @@ pub fn run(order: Order) -> Outcome {
     });
     drop(progress);
     let status = results.deliver(&report, report.verdict, || render::report::text(&report, output.verbose));
-    let notices = report.warnings.iter().filter(|warning| output.json && warning.kind == WarningKind::NoRdmaDevice);
+    let notices =
+        report.warnings.iter().filter(|warning| output.json && warning.kind == WarningKind::NoRdmaDevice);
     notices.for_each(|notice| console::note(format!("note: {}", notice.message)));
     report.error.iter().for_each(|error| console::note(render::report::failure(error)));
     let log_status = log.map_or(Ok(()), HistogramLog::finish).map_or_else(Problem::report, |()| 0);

@@ -21,7 +21,14 @@ pub fn text(survey: &Survey) -> String {
         parts.extend(is_bare.then(|| "nobody holds an RDMA port or object".into()));
         parts.push(join(survey.gaps.iter().map(|gap| format!("skip  {gap}")), "\n"));
     } else {
-        parts.push(table(survey.checks.iter().map(|check| row([&status(check.status), &check.name, &check.detail])).collect(), 3));
+        parts.push(table(
+            survey
+                .checks
+                .iter()
+                .map(|check| row([&status(check.status), &check.name, &check.detail]))
+                .collect(),
+            3,
+        ));
         parts.push(survey.verdict.name().to_uppercase());
     }
     join(parts.iter().filter(|part| !part.is_empty()), "\n\n")
@@ -34,18 +41,32 @@ fn owners(survey: &Survey) -> String {
     }
     let mut rows = vec![[row(["device", "owner"]), row(KINDS.map(Kind::name))].concat()];
     for ((device, owner), counts) in &counts {
-        rows.push([row([device, owner]), KINDS.map(|kind| cell(counts.get(&kind), u64::to_string)).to_vec()].concat());
+        rows.push(
+            [row([device, owner]), KINDS.map(|kind| cell(counts.get(&kind), u64::to_string)).to_vec()]
+                .concat(),
+        );
     }
     table(rows, 2)
 }
 
 fn addresses(survey: &Survey) -> String {
-    let (holders, others): (Vec<_>, Vec<_>) = survey.resources.iter().filter(|it| it.address.is_some()).partition(|it| it.holds_a_port());
+    let (holders, others): (Vec<_>, Vec<_>) =
+        survey.resources.iter().filter(|it| it.address.is_some()).partition(|it| it.holds_a_port());
     let mut rows = vec![row(["device", "kind", "state", "address", "peer", "owner"])];
     for it in holders.iter().chain(others.iter().take(MOST_CONNECTIONS)) {
-        let [address, peer] = [it.address, it.peer].map(|address| cell(address, |address| address.to_string()));
-        rows.push(row([&it.device, it.kind.name(), it.state.as_deref().unwrap_or_default(), &address, &peer, &it.owner.to_string()]));
+        let [address, peer] =
+            [it.address, it.peer].map(|address| cell(address, |address| address.to_string()));
+        rows.push(row([
+            &it.device,
+            it.kind.name(),
+            it.state.as_deref().unwrap_or_default(),
+            &address,
+            &peer,
+            &it.owner.to_string(),
+        ]));
     }
-    let more = cell(others.len().checked_sub(MOST_CONNECTIONS).filter(|more| *more > 0), |more| format!("\nand {more} more; see --json"));
+    let more = cell(others.len().checked_sub(MOST_CONNECTIONS).filter(|more| *more > 0), |more| {
+        format!("\nand {more} more; see --json")
+    });
     if rows.len() > 1 { table(rows, 6) + &more } else { String::new() }
 }

@@ -255,17 +255,18 @@ impl Pair<'_> {
         let is_control = |it: &Attachment<'_>, offer: &Offer| it.ip == Some(offer.control.ip());
         // Within one machine, a port reaches itself for certain, whatever the control channel uses.
         let is_loop = same_machine && near.port.name == far.port.name;
-        let on_route = (!is_control(far, server), !is_control(near, client));
+        let off_route = (!is_control(far, server), !is_control(near, client));
         let reachable = (!self.is_adjacent(same_machine), same_machine && !is_loop);
         let address_quality = (near.ip.is_some_and(is_link_local), near.ip.is_some_and(|ip| ip.is_ipv6()));
         let wants_cm = wishes.connect != Some(ConnectMode::Direct);
         let cm_first = (wants_cm && !self.suits_cm(), wants_cm && !self.has_cm());
-        let on_named_device =
+        let leaves_named_device =
             wishes.device.is_some() && same_machine && !is_loop && wishes.server_device.is_none();
         (
-            on_named_device,
-            on_route,
+            leaves_named_device,
+            off_route.0 || off_route.1,
             reachable,
+            off_route,
             (near.order, far.order),
             cm_first,
             address_quality,

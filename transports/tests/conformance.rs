@@ -45,7 +45,9 @@ fn soon<R>(what: &str, mut ready: impl FnMut() -> Option<R>) -> R {
 }
 
 fn event(queue: &mut impl Queue) -> EventKind {
-    soon("event", || queue.next_event().unwrap().map(|it| it.kind).filter(|it| !matches!(it, EventKind::AddressResolved)))
+    soon("event", || {
+        queue.next_event().unwrap().map(|it| it.kind).filter(|it| !matches!(it, EventKind::AddressResolved))
+    })
 }
 
 fn poll_one(queue: &mut impl Queue) -> Option<Completion> {
@@ -81,7 +83,15 @@ impl<T: Transport> Hosts<T> {
     fn spec(&self, ops: &[Op]) -> QueueSpec {
         let quirks = self.client.quirks();
         let (access, inline_bytes) = (quirks.access(ops, ops), quirks.inline_bytes.min(32));
-        QueueSpec { access, inline_bytes, send_depth: 8, receive_depth: 8, send_segments: 2, connections: 2, ..QueueSpec::small(RING) }
+        QueueSpec {
+            access,
+            inline_bytes,
+            send_depth: 8,
+            receive_depth: 8,
+            send_segments: 2,
+            connections: 2,
+            ..QueueSpec::small(RING)
+        }
     }
 
     fn listen(&self) -> T::Listener {
@@ -128,7 +138,10 @@ impl<T: Transport> Hosts<T> {
 fn sends_arrive_whole_and_in_order<T: Transport>(hosts: Hosts<T>) {
     let Pair { mut client, mut server, near, far } = hosts.pair(&hosts.spec(&[]));
     let spans = [Span::new(0, 1), Span::new(64, 32), Span::new(1000, 100_001)];
-    spans.iter().zip(0..).for_each(|(span, tag)| receive(&mut server, far, Span { len: span.len + 7, ..*span }, tag));
+    spans
+        .iter()
+        .zip(0..)
+        .for_each(|(span, tag)| receive(&mut server, far, Span { len: span.len + 7, ..*span }, tag));
     spans.iter().for_each(|span| client.ring().write(span.offset, &pattern(span.len)));
     let [first, second, third] = spans.map(Request::send);
     post(&mut client, near, &[first, second, third.in_segments(2).signalled(9)]).unwrap();
@@ -148,7 +161,9 @@ fn sends_arrive_whole_and_in_order<T: Transport>(hosts: Hosts<T>) {
 
 fn a_chain_is_posted_again_and_from_the_middle<T: Transport>(hosts: Hosts<T>) {
     let Pair { mut client, mut server, near, far } = hosts.pair(&hosts.spec(&[]));
-    let chain = client.prepare(&[Request::send(Span::new(0, 3)), Request::send(Span::new(0, 5)).signalled(9)]).unwrap();
+    let chain = client
+        .prepare(&[Request::send(Span::new(0, 3)), Request::send(Span::new(0, 5)).signalled(9)])
+        .unwrap();
     for (skip, lengths) in [(0, &[3, 5][..]), (1, &[5]), (0, &[3, 5])] {
         lengths.iter().for_each(|_| receive(&mut server, far, Span::new(0, 8), 0));
         client.post_from(near, chain, skip).unwrap();
@@ -158,7 +173,10 @@ fn a_chain_is_posted_again_and_from_the_middle<T: Transport>(hosts: Hosts<T>) {
 }
 
 fn one_sided_operations_work_or_are_refused<T: Transport>(hosts: Hosts<T>) {
-    let Pair { mut client, server, near, .. } = hosts.pair(&hosts.spec(&Op::ALL.into_iter().filter(|op| hosts.client.quirks().supports(*op)).collect::<Vec<_>>()));
+    let Pair { mut client, server, near, .. } = hosts.pair(
+        &hosts
+            .spec(&Op::ALL.into_iter().filter(|op| hosts.client.quirks().supports(*op)).collect::<Vec<_>>()),
+    );
     let (source, sink, target) = (Span::new(0, 5000), Span::new(8192, 5000), server.remote().at(512));
     client.ring().write(0, &pattern(5000));
     let both = [Request::new(Op::Write, source, target), Request::new(Op::Read, sink, target).signalled(9)];
@@ -169,7 +187,10 @@ fn one_sided_operations_work_or_are_refused<T: Transport>(hosts: Hosts<T>) {
     post(&mut client, near, &both).unwrap();
     assert_eq!(completion(&mut client).fault, None);
     assert_eq!((bytes(&server, Span::new(512, 5000)), bytes(&client, sink)), (pattern(5000), pattern(5000)));
-    let add = Request { operands: (5, 0), ..Request::new(Op::FetchAdd, Span::new(0, 8), server.remote().at(8)).signalled(9) };
+    let add = Request {
+        operands: (5, 0),
+        ..Request::new(Op::FetchAdd, Span::new(0, 8), server.remote().at(8)).signalled(9)
+    };
     assert_eq!(post(&mut client, near, &[add]).is_ok(), hosts.client.quirks().supports(Op::FetchAdd));
     if hosts.client.quirks().supports(Op::FetchAdd) {
         assert_eq!(completion(&mut client).fault, None);
@@ -179,19 +200,30 @@ fn one_sided_operations_work_or_are_refused<T: Transport>(hosts: Hosts<T>) {
 
 fn a_peer_reaches_nothing_outside_the_ring<T: Transport>(hosts: Hosts<T>) {
     let Pair { mut client, server, near, .. } = hosts.pair(&hosts.spec(&[Op::Read]));
-    let beyond = Request::new(Op::Read, Span::new(0, 64), server.remote().at(server.ring().bytes() - 8)).signalled(9);
+    let beyond =
+        Request::new(Op::Read, Span::new(0, 64), server.remote().at(server.ring().bytes() - 8)).signalled(9);
     assert!(post(&mut client, near, &[beyond]).is_err() || completion(&mut client).fault.is_some());
     assert!(bytes(&server, Span::new(8, RING - 8)).iter().all(|byte| *byte == 0), "a ring starts zeroed");
 }
 
 fn limits_are_enforced<T: Transport>(hosts: Hosts<T>) {
     let (spec, quirks) = (hosts.spec(&[]), hosts.client.quirks());
-    assert!(hosts.client.queue(&QueueSpec { receive_segments: quirks.receive_segments + 1, ..spec.clone() }, Bell::new().unwrap()).is_err());
+    assert!(
+        hosts
+            .client
+            .queue(
+                &QueueSpec { receive_segments: quirks.receive_segments + 1, ..spec.clone() },
+                Bell::new().unwrap()
+            )
+            .is_err()
+    );
     let mut queue = hosts.client.queue(&spec, Bell::new().unwrap()).unwrap();
     assert!(queue.prepare(&[Request::send(Span::new(queue.ring().bytes(), 1))]).is_err());
     assert!(queue.prepare(&[Request::send(Span::new(0, 1)); 9]).is_err());
     let id = queue.dial(SocketAddr::new(hosts.address.ip(), 9)).unwrap();
-    assert!(queue.connect(id, &pattern(quirks.connect_data + 1)).unwrap_err().message().contains("private data"));
+    assert!(
+        queue.connect(id, &pattern(quirks.connect_data + 1)).unwrap_err().message().contains("private data")
+    );
 }
 
 fn a_reject_carries_its_data_and_nobody_is_a_reject<T: Transport>(hosts: Hosts<T>) {
@@ -201,7 +233,9 @@ fn a_reject_carries_its_data_and_nobody_is_a_reject<T: Transport>(hosts: Hosts<T
     Hosts::<T>::request(&mut client, &mut listener).reject(&reason).unwrap();
     assert!(matches!(event(&mut client), EventKind::Rejected(data) if data.starts_with(&reason)));
     drop(listener);
-    assert!(matches!(event(&mut hosts.call(&spec, address, b"hello").0), EventKind::Rejected(data) if !data.starts_with(&reason)));
+    assert!(
+        matches!(event(&mut hosts.call(&spec, address, b"hello").0), EventKind::Rejected(data) if !data.starts_with(&reason))
+    );
 }
 
 fn a_port_is_held_by_its_listener_alone<T: Transport>(hosts: Hosts<T>) {
@@ -220,7 +254,8 @@ fn a_disconnect_flushes_each_receive_once_and_reaches_both<T: Transport>(hosts: 
     assert!(matches!(event(&mut server), EventKind::Disconnected));
     server.disconnect(far).unwrap();
     assert!(matches!(event(&mut client), EventKind::Disconnected));
-    let flushed: Vec<_> = (0..3).map(|_| completion(&mut server)).map(|it| (it.tag, it.fault.is_some())).collect();
+    let flushed: Vec<_> =
+        (0..3).map(|_| completion(&mut server)).map(|it| (it.tag, it.fault.is_some())).collect();
     assert_eq!((flushed, poll_one(&mut server)), (vec![(0, true), (1, true), (2, true)], None));
 }
 
@@ -262,10 +297,13 @@ fn on_loopback<T>(make: impl Fn() -> T) -> Hosts<T> {
 /// Without a wish, rdma_cm where the device has it. iWARP has no other way.
 fn device(wants_direct: bool) -> Hosts<Verbs> {
     let name = std::env::var("RBENCH_TEST_TRANSPORT").ok();
-    let transport = name.map(|name| Fabric::ALL.into_iter().find(|it| it.name() == name).expect("a transport's name"));
+    let transport =
+        name.map(|name| Fabric::ALL.into_iter().find(|it| it.name() == name).expect("a transport's name"));
     let connect = (wants_direct && transport != Some(Fabric::Iwarp)).then_some(ConnectMode::Direct);
     let offer = Offer { inventory: Inventory::of_this_host(), control: ([127, 0, 0, 1], 0).into() };
-    let route = route::choose(&Wishes { transport, connect, ..Wishes::default() }, Demand::Nothing, &offer, &offer).unwrap();
+    let route =
+        route::choose(&Wishes { transport, connect, ..Wishes::default() }, Demand::Nothing, &offer, &offer)
+            .unwrap();
     let offices: Arc<OnceLock<[Arc<PostOffice>; 2]>> = Arc::default();
     let office_to = |peer: usize| {
         let offices = Arc::clone(&offices);
@@ -276,7 +314,11 @@ fn device(wants_direct: bool) -> Hosts<Verbs> {
         ConnectMode::Cm => Verbs::with_cm(route.fabric, end, &Tuning::default()).unwrap(),
         _ => Verbs::direct(route.fabric, end, &Tuning::default(), office).unwrap(),
     };
-    Hosts { client: open(&route.client, client), server: open(&route.server, server), address: route.server.socket_address(0) }
+    Hosts {
+        client: open(&route.client, client),
+        server: open(&route.server, server),
+        address: route.server.socket_address(0),
+    }
 }
 
 fn strict() -> Hosts<Hooked<Shm, Strict>> {

@@ -16,13 +16,21 @@ fn counters_are_found_where_each_driver_keeps_them() {
         std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, value)).unwrap();
     };
     let read = || counters::read(&Sysfs::at(root.path()), &PortName { device: "nic".into(), number: 1 });
-    ["hw_counters/ip4RetransSegs", "ports/1/counters/symbol_error", "ports/1/hw_counters/lifespan"].map(|path| write(path, "10\n"));
+    ["hw_counters/ip4RetransSegs", "ports/1/counters/symbol_error", "ports/1/hw_counters/lifespan"]
+        .into_iter().for_each(|path| write(path, "10\n"));
     let before = read();
     write("hw_counters/ip4RetransSegs", "14\n");
     write("ports/1/counters/symbol_error", "3\n");
-    assert_eq!(counters::change(&before, &read()), [("ip4RetransSegs".into(), 4), ("symbol_error".into(), 3)].into());
-    let kinds = ["ip4RetransSegs", "symbol_error", "np_cnp_sent", "port_xmit_data", "resp_cqe_flush_error"].map(counters::trouble);
-    assert_eq!(kinds, [Some(Trouble::Retransmit), Some(Trouble::Error), Some(Trouble::Congestion), None, None]);
+    assert_eq!(
+        counters::change(&before, &read()),
+        [("ip4RetransSegs".into(), 4), ("symbol_error".into(), 3)].into()
+    );
+    let kinds = ["ip4RetransSegs", "symbol_error", "np_cnp_sent", "port_xmit_data", "resp_cqe_flush_error"]
+        .map(counters::trouble);
+    assert_eq!(
+        kinds,
+        [Some(Trouble::Retransmit), Some(Trouble::Error), Some(Trouble::Congestion), None, None]
+    );
 }
 
 #[test]

@@ -13,12 +13,22 @@ use rbench_transports::{
 fn port(device: &str, link_layer: LinkLayer, ips: &[&str], cm_fabric: Option<Fabric>) -> Port {
     let address = |ip: &&str| {
         let ip: IpAddr = ip.parse().unwrap();
-        Address { ip, prefix: if ip.is_ipv4() { 24 } else { 64 }, interface: 2, interface_name: "net".into(), has_cm: cm_fabric.is_some() }
+        Address {
+            ip,
+            prefix: if ip.is_ipv4() { 24 } else { 64 },
+            interface: 2,
+            interface_name: "net".into(),
+            has_cm: cm_fabric.is_some(),
+        }
     };
     let addresses: Vec<_> = ips.iter().map(address).collect();
-    let mapped = |it: &Address| if let IpAddr::V4(ip) = it.ip { ip.to_ipv6_mapped() } else { it.ip.to_string().parse().unwrap() };
+    let mapped = |it: &Address| {
+        if let IpAddr::V4(ip) = it.ip { ip.to_ipv6_mapped() } else { it.ip.to_string().parse().unwrap() }
+    };
     let entries: Vec<_> = match link_layer {
-        LinkLayer::Ethernet => addresses.iter().flat_map(|it| [(mapped(it), RoceV1), (mapped(it), RoceV2)]).collect(),
+        LinkLayer::Ethernet => {
+            addresses.iter().flat_map(|it| [(mapped(it), RoceV1), (mapped(it), RoceV2)]).collect()
+        }
         LinkLayer::Infiniband => vec![("fe80::7".parse().unwrap(), Ib)],
         LinkLayer::Iwarp => Vec::new(),
     };
@@ -30,7 +40,11 @@ fn port(device: &str, link_layer: LinkLayer, ips: &[&str], cm_fabric: Option<Fab
         mtu: 1024,
         lid: None,
         has_subnet_manager: None,
-        gids: entries.into_iter().zip(0..).map(|((value, fabric), index)| Gid { index, value, fabric, interface: 2 }).collect(),
+        gids: entries
+            .into_iter()
+            .zip(0..)
+            .map(|((value, fabric), index)| Gid { index, value, fabric, interface: 2 })
+            .collect(),
         addresses,
         cm_fabric,
         numa_node: None,
@@ -51,8 +65,16 @@ fn host(name: &str, control: &str, ports: Vec<Port>) -> Offer {
 fn roce_hosts(control: [&str; 2]) -> [Offer; 2] {
     let roce = |device, ips| port(device, LinkLayer::Ethernet, ips, Some(RoceV2));
     [
-        host("a", control[0], vec![roce("a0", &["fe80::1", "192.0.2.1"]), roce("a1", &["198.51.100.1", "2001:db8::1"])]),
-        host("b", control[1], vec![roce("b0", &["2001:db8::2", "198.51.100.2"]), roce("b1", &["192.0.2.2", "fe80::2"])]),
+        host(
+            "a",
+            control[0],
+            vec![roce("a0", &["fe80::1", "192.0.2.1"]), roce("a1", &["198.51.100.1", "2001:db8::1"])],
+        ),
+        host(
+            "b",
+            control[1],
+            vec![roce("b0", &["2001:db8::2", "198.51.100.2"]), roce("b1", &["192.0.2.2", "fe80::2"])],
+        ),
     ]
 }
 
@@ -71,8 +93,14 @@ fn wish(transport: Fabric) -> Wishes {
 #[test]
 fn data_takes_the_device_on_the_route_to_the_host() {
     let by = |control| choice(&roce_hosts(control), Wishes::default(), Demand::Nothing).unwrap();
-    assert_eq!(by(["198.51.100.1", "198.51.100.2"]), "roce-v2 Cm: a1:1 Some(1) 198.51.100.1 to b0:1 Some(3) 198.51.100.2");
-    assert_eq!(by(["2001:db8::1", "2001:db8::2"]), "roce-v2 Cm: a1:1 Some(3) 2001:db8::1 to b0:1 Some(1) 2001:db8::2");
+    assert_eq!(
+        by(["198.51.100.1", "198.51.100.2"]),
+        "roce-v2 Cm: a1:1 Some(1) 198.51.100.1 to b0:1 Some(3) 198.51.100.2"
+    );
+    assert_eq!(
+        by(["2001:db8::1", "2001:db8::2"]),
+        "roce-v2 Cm: a1:1 Some(3) 2001:db8::1 to b0:1 Some(1) 2001:db8::2"
+    );
     assert_eq!(by(MANAGEMENT), "roce-v2 Cm: a0:1 Some(3) 192.0.2.1 to b1:1 Some(1) 192.0.2.2");
 }
 
@@ -88,30 +116,77 @@ fn another_roce_version_goes_direct_except_for_churn() {
     let hosts = roce_hosts(MANAGEMENT);
     let v1 = "roce-v1 Direct: a0:1 Some(2) 192.0.2.1 to b1:1 Some(0) 192.0.2.2";
     assert_eq!(choice(&hosts, wish(RoceV1), Demand::Nothing).unwrap(), v1);
-    assert_eq!(choice(&hosts, Wishes { gid_index: Some(2), device: Some("a0:1".into()), ..Wishes::default() }, Demand::Nothing).unwrap(), v1);
+    assert_eq!(
+        choice(
+            &hosts,
+            Wishes { gid_index: Some(2), device: Some("a0:1".into()), ..Wishes::default() },
+            Demand::Nothing
+        )
+        .unwrap(),
+        v1
+    );
     let refusal = choice(&hosts, wish(RoceV1), Demand::CmWherePresent("churn")).unwrap_err();
-    assert!(refusal.hint().unwrap().contains("echo 'IB/RoCE v1' > /sys/kernel/config/rdma_cm/a0/ports/1/default_roce_mode"));
-    assert!(choice(&hosts, Wishes { connect: Some(Direct), ..Wishes::default() }, Demand::CmWherePresent("churn")).is_err());
+    assert!(
+        refusal
+            .hint()
+            .unwrap()
+            .contains("echo 'IB/RoCE v1' > /sys/kernel/config/rdma_cm/a0/ports/1/default_roce_mode")
+    );
+    assert!(
+        choice(
+            &hosts,
+            Wishes { connect: Some(Direct), ..Wishes::default() },
+            Demand::CmWherePresent("churn")
+        )
+        .is_err()
+    );
     assert!(choice(&hosts, Wishes { connect: Some(Cm), ..wish(RoceV1) }, Demand::Nothing).is_err());
 }
 
 #[test]
 fn infiniband_goes_direct_only_without_ipoib() {
-    let ib = |name, ips: &[&str]| host(name, "203.0.113.1", vec![port("ib0", LinkLayer::Infiniband, ips, (!ips.is_empty()).then_some(Ib))]);
+    let ib = |name, ips: &[&str]| {
+        host(
+            name,
+            "203.0.113.1",
+            vec![port("ib0", LinkLayer::Infiniband, ips, (!ips.is_empty()).then_some(Ib))],
+        )
+    };
     let demand = Demand::CmWherePresent("churn");
-    assert!(choice(&[ib("a", &[]), ib("b", &[])], Wishes::default(), demand).unwrap().starts_with("ib Direct"));
-    assert!(choice(&[ib("a", &["192.0.2.1"]), ib("b", &["192.0.2.2"])], Wishes::default(), demand).unwrap().starts_with("ib Cm"));
-    assert!(choice(&[ib("a", &["192.0.2.1"]), ib("b", &[])], Wishes::default(), demand).unwrap().starts_with("ib Direct"));
+    assert!(
+        choice(&[ib("a", &[]), ib("b", &[])], Wishes::default(), demand).unwrap().starts_with("ib Direct")
+    );
+    assert!(
+        choice(&[ib("a", &["192.0.2.1"]), ib("b", &["192.0.2.2"])], Wishes::default(), demand)
+            .unwrap()
+            .starts_with("ib Cm")
+    );
+    assert!(
+        choice(&[ib("a", &["192.0.2.1"]), ib("b", &[])], Wishes::default(), demand)
+            .unwrap()
+            .starts_with("ib Direct")
+    );
 }
 
 #[test]
 fn what_is_not_there_is_refused_with_what_is() {
     let iwarp = host("c", "192.0.2.3", vec![port("cxgb4_0", LinkLayer::Iwarp, &["192.0.2.3"], Some(Iwarp))]);
     let [roce, _] = roce_hosts(MANAGEMENT);
-    let message = |hosts: [&Offer; 2], wishes| choice(&hosts.map(Clone::clone), wishes, Demand::Nothing).unwrap_err().message().to_owned();
+    let message = |hosts: [&Offer; 2], wishes| {
+        choice(&hosts.map(Clone::clone), wishes, Demand::Nothing).unwrap_err().message().to_owned()
+    };
     assert!(message([&roce, &iwarp], Wishes::default()).contains("no fabric and address family in common"));
-    assert!(message([&roce, &iwarp], wish(RoceV2)).contains("the server, c, has no active, addressed port for roce-v2; it has cxgb4_0:1 (iwarp"));
-    assert!(message([&iwarp, &iwarp], Wishes { connect: Some(Direct), ..Wishes::default() }).contains("only through rdma_cm"));
-    assert!(message([&roce, &roce], Wishes { gid_index: Some(9), ..Wishes::default() }).contains("GID at index 9"));
+    assert!(
+        message([&roce, &iwarp], wish(RoceV2))
+            .contains("the server, c, has no active, addressed port for roce-v2; it has cxgb4_0:1 (iwarp")
+    );
+    assert!(
+        message([&iwarp, &iwarp], Wishes { connect: Some(Direct), ..Wishes::default() })
+            .contains("only through rdma_cm")
+    );
+    assert!(
+        message([&roce, &roce], Wishes { gid_index: Some(9), ..Wishes::default() })
+            .contains("GID at index 9")
+    );
     assert!(message([&roce, &iwarp], wish(Shm)).contains("within one machine"));
 }

@@ -34,7 +34,11 @@ pub struct Survey {
 
 impl Survey {
     fn new(census: Census, checks: Vec<Check>) -> Self {
-        let verdict = if checks.iter().any(|check| check.status == Status::Fail) { Verdict::Fail } else { Verdict::Pass };
+        let verdict = if checks.iter().any(|check| check.status == Status::Fail) {
+            Verdict::Fail
+        } else {
+            Verdict::Pass
+        };
         let Census { devices, resources, gaps } = census;
         Self { schema: SCHEMA, test: "audit", verdict, devices, resources, gaps, checks }
     }
@@ -46,7 +50,8 @@ impl Survey {
     /// Runs `command`, for as long as it takes, and counts before and after.
     pub fn around(command: &mut Command, interrupt: &Interrupt) -> Result<Self> {
         let before = Census::take(None);
-        let status = run(command, interrupt).or_unavailable(&format!("run {}", command.get_program().to_string_lossy()))?;
+        let status = run(command, interrupt)
+            .or_unavailable(&format!("run {}", command.get_program().to_string_lossy()))?;
         let ended = Instant::now();
         let left = loop {
             let now = Census::take(None);
@@ -64,7 +69,11 @@ impl Survey {
             () if left.devices.is_empty() => (Status::Skip, "this host has no RDMA device".into()),
             () => (Status::Pass, format!("no new cm_id, QP, CQ, MR or PD on {}", left.devices.join(", "))),
         };
-        let ran = Check::new("command_succeeded", if status.success() { Status::Pass } else { Status::Fail }, status.to_string());
+        let ran = Check::new(
+            "command_succeeded",
+            if status.success() { Status::Pass } else { Status::Fail },
+            status.to_string(),
+        );
         let survey = Self::new(left, vec![ran, Check::new("no_leaks", leak_status, detail)]);
         Ok(if interrupt.is_raised() { Self { verdict: Verdict::Interrupted, ..survey } } else { survey })
     }
@@ -80,7 +89,10 @@ fn run(command: &mut Command, interrupt: &Interrupt) -> io::Result<ExitStatus> {
         match asked_at {
             Some(asked) if asked.elapsed() > 2 * SETTLING_TIME => child.kill()?,
             None if interrupt.is_raised() => {
-                rustix::process::kill_process(rustix::process::Pid::from_child(&child), rustix::process::Signal::TERM)?;
+                rustix::process::kill_process(
+                    rustix::process::Pid::from_child(&child),
+                    rustix::process::Signal::TERM,
+                )?;
                 asked_at = Some(Instant::now());
             }
             _ => {}

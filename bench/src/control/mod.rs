@@ -7,6 +7,8 @@ mod token;
 use rbench_transports::verbs::Letter;
 use serde::{Deserialize, Serialize};
 
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use self::channel::read_frame;
 pub use self::token::Token;
 pub(crate) use self::{
     channel::Channel,

@@ -35,7 +35,10 @@ impl Machine {
             inventory: Inventory::of_this_host(),
             locked_bytes: limits::locked_bytes(),
             runs_iwpmd: resources::is_running("iwpmd"),
-            interface: Address::of_this_host().into_iter().find(|it| !it.ip.is_loopback()).map(|it| it.interface_name),
+            interface: Address::of_this_host()
+                .into_iter()
+                .find(|it| !it.ip.is_loopback())
+                .map(|it| it.interface_name),
         }
     }
 
@@ -46,7 +49,15 @@ impl Machine {
             findings.extend([self.modules(), self.providers(&in_kernel)]);
         }
         for port in &self.inventory.ports {
-            let of_port = [Some(self.state(port)), subnet_manager(port), addresses(port), roce_mode(port), self.pcie(port), self.numa(port), self.iwpmd(port)];
+            let of_port = [
+                Some(self.state(port)),
+                subnet_manager(port),
+                addresses(port),
+                roce_mode(port),
+                self.pcie(port),
+                self.numa(port),
+                self.iwpmd(port),
+            ];
             findings.extend(of_port.into_iter().flatten().map(|finding| finding.about(&port.name)));
         }
         findings.extend([self.memlock(), self.governor()]);
@@ -54,19 +65,28 @@ impl Machine {
     }
 
     fn devices(&self, in_kernel: &[String]) -> Finding {
-        let names: BTreeSet<_> = in_kernel.iter().chain(self.inventory.ports.iter().map(|port| &port.name.device)).cloned().collect();
+        let names: BTreeSet<_> = in_kernel
+            .iter()
+            .chain(self.inventory.ports.iter().map(|port| &port.name.device))
+            .cloned()
+            .collect();
         if !names.is_empty() {
             return Finding::pass("devices", Vec::from_iter(names).join(", "));
         }
         let unserved = self.sysfs.list("bus/pci/devices").into_iter().find_map(|address| {
             let read = |file| self.sysfs.text(&format!("bus/pci/devices/{address}/{file}"));
             let (class, vendor) = (read("class")?, read("vendor")?);
-            RDMA_VENDORS.iter().find(|known| known.0 == vendor && class.starts_with("0x02")).map(|known| (address.clone(), known.1))
+            RDMA_VENDORS
+                .iter()
+                .find(|known| known.0 == vendor && class.starts_with("0x02"))
+                .map(|known| (address.clone(), known.1))
         });
         match unserved {
-            Some((address, module)) => {
-                Finding::fail("devices", format!("no RDMA device, though the NIC at {address} has RDMA"), format!("load its driver, {module}, and see `dmesg`"))
-            }
+            Some((address, module)) => Finding::fail(
+                "devices",
+                format!("no RDMA device, though the NIC at {address} has RDMA"),
+                format!("load its driver, {module}, and see `dmesg`"),
+            ),
             None => {
                 let interface = self.interface.as_deref().unwrap_or("eth0");
                 let hint = format!(
@@ -80,9 +100,17 @@ impl Machine {
 
     fn modules(&self) -> Finding {
         if !self.sysfs.list("class/infiniband_verbs").iter().any(|name| name.starts_with("uverbs")) {
-            Finding::fail("modules", "ib_uverbs is not loaded, so no program can use the devices", "run `modprobe ib_uverbs`")
+            Finding::fail(
+                "modules",
+                "ib_uverbs is not loaded, so no program can use the devices",
+                "run `modprobe ib_uverbs`",
+            )
         } else if self.sysfs.list("class/misc/rdma_cm").is_empty() {
-            Finding::warn("modules", "rdma_ucm is not loaded, so there is no rdma_cm, and no iWARP", "run `modprobe rdma_ucm`")
+            Finding::warn(
+                "modules",
+                "rdma_ucm is not loaded, so there is no rdma_cm, and no iWARP",
+                "run `modprobe rdma_ucm`",
+            )
         } else {
             Finding::pass("modules", "ib_uverbs and rdma_ucm are there")
         }
@@ -106,17 +134,23 @@ impl Machine {
             return Finding::pass("port_state", format!("active{rate}, MTU {}", port.mtu));
         }
         let hint = match (port.state.as_str(), port.link_layer) {
-            ("init" | "armed", LinkLayer::Infiniband) => "the link is up, but no subnet manager has set it up",
+            ("init" | "armed", LinkLayer::Infiniband) => {
+                "the link is up, but no subnet manager has set it up"
+            }
             ("init", LinkLayer::Iwarp) => "give its interface an IPv4 address",
             _ => "check the cable and the switch port, and bring the interface up with `ip link set ... up`",
         };
-        let judge = if self.inventory.ports.iter().any(Port::is_active) { Finding::warn } else { Finding::fail };
+        let judge =
+            if self.inventory.ports.iter().any(Port::is_active) { Finding::warn } else { Finding::fail };
         judge("port_state", format!("the port is {}", port.state), hint)
     }
 
     fn pcie(&self, port: &Port) -> Option<Finding> {
-        let read = |file: &str| self.sysfs.leading_number::<f64>(&format!("class/infiniband/{}/device/{file}", port.name.device));
-        let link = |which: &str| read(&format!("{which}_link_speed")).zip(read(&format!("{which}_link_width")));
+        let read = |file: &str| {
+            self.sysfs.leading_number::<f64>(&format!("class/infiniband/{}/device/{file}", port.name.device))
+        };
+        let link =
+            |which: &str| read(&format!("{which}_link_speed")).zip(read(&format!("{which}_link_width")));
         let Some((speed, width)) = link("current").filter(|link| link.1 > 0.0) else {
             return Some(Finding::skip("pcie", "the device shows no PCIe link"));
         };
@@ -124,53 +158,90 @@ impl Machine {
         let gbit = speed * width * if speed < 8.0 { 0.8 } else { 128.0 / 130.0 } * PCIE_EFFICIENCY;
         let detail = format!("x{width} at {speed} GT/s carries about {gbit:.0} Gbit/s");
         let best = link("max").filter(|best| best.0 > speed || best.1 > width);
-        let reseat = best.map(|(speed, width)| format!("the card can do x{width} at {speed} GT/s: reseat it, or move it to a slot that can"));
+        let reseat = best.map(|(speed, width)| {
+            format!("the card can do x{width} at {speed} GT/s: reseat it, or move it to a slot that can")
+        });
         Some(match (port.rate_gbit.filter(|rate| *rate > gbit && port.is_active()), reseat) {
-            (Some(rate), Some(hint)) => Finding::fail("pcie", format!("{detail}, less than the link's {rate}"), hint),
-            (Some(rate), None) => Finding::warn("pcie", format!("{detail}, less than the link's {rate}"), "the card can do no better: expect PCIe's rate"),
+            (Some(rate), Some(hint)) => {
+                Finding::fail("pcie", format!("{detail}, less than the link's {rate}"), hint)
+            }
+            (Some(rate), None) => Finding::warn(
+                "pcie",
+                format!("{detail}, less than the link's {rate}"),
+                "the card can do no better: expect PCIe's rate",
+            ),
             (None, Some(hint)) => Finding::warn("pcie", format!("{detail}, enough for the link"), hint),
             (None, None) => Finding::pass("pcie", detail),
         })
     }
 
     fn numa(&self, port: &Port) -> Option<Finding> {
-        let nodes = self.sysfs.text("devices/system/node/online").and_then(|list| parse_cpu_list(&list).ok()).map_or(1, |nodes| nodes.len());
+        let nodes = self
+            .sysfs
+            .text("devices/system/node/online")
+            .and_then(|list| parse_cpu_list(&list).ok())
+            .map_or(1, |nodes| nodes.len());
         Some(match port.numa_node {
             _ if nodes == 1 => Finding::pass("numa", "the host has one node"),
             Some(node) => {
-                let cores = self.sysfs.text(&format!("devices/system/node/node{node}/cpulist")).unwrap_or_default();
+                let cores =
+                    self.sysfs.text(&format!("devices/system/node/node{node}/cpulist")).unwrap_or_default();
                 Finding::pass("numa", format!("on node {node}, with cores {cores}"))
             }
             None if port.is_software => Finding::skip("numa", "a software device is on no node"),
-            None => Finding::warn("numa", format!("the firmware does not say which of {nodes} nodes it is on"), "try --cores of each node, and update the firmware"),
+            None => Finding::warn(
+                "numa",
+                format!("the firmware does not say which of {nodes} nodes it is on"),
+                "try --cores of each node, and update the firmware",
+            ),
         })
     }
 
     fn iwpmd(&self, port: &Port) -> Option<Finding> {
         (port.link_layer == LinkLayer::Iwarp && !port.is_software).then(|| match self.runs_iwpmd {
             true => Finding::pass("iwpmd", "the port mapper is running"),
-            false => Finding::warn("iwpmd", "no port mapper is running, so the NIC's ports can clash with the host's TCP", "run `systemctl start iwpmd`"),
+            false => Finding::warn(
+                "iwpmd",
+                "no port mapper is running, so the NIC's ports can clash with the host's TCP",
+                "run `systemctl start iwpmd`",
+            ),
         })
     }
 
     fn memlock(&self) -> Finding {
         match self.locked_bytes {
             None => Finding::pass("memlock", "no limit on locked memory"),
-            Some(limit) if limit >= ENOUGH_LOCKED_BYTES => Finding::pass("memlock", format!("{} may be locked", rough_bytes(limit))),
+            Some(limit) if limit >= ENOUGH_LOCKED_BYTES => {
+                Finding::pass("memlock", format!("{} may be locked", rough_bytes(limit)))
+            }
             Some(limit) => Finding::warn(
                 "memlock",
-                format!("only {} may be locked, which large messages or many threads exceed", rough_bytes(limit)),
+                format!(
+                    "only {} may be locked, which large messages or many threads exceed",
+                    rough_bytes(limit)
+                ),
                 "set memlock to unlimited in /etc/security/limits.conf, or LimitMEMLOCK=infinity for a service; `ulimit -l` shows it",
             ),
         }
     }
 
     fn governor(&self) -> Finding {
-        let cpus = self.sysfs.text("devices/system/cpu/online").and_then(|list| parse_cpu_list(&list).ok()).unwrap_or_default();
-        let governors: BTreeSet<_> = cpus.into_iter().filter_map(|cpu| Cpu::governor(&self.sysfs, cpu)).collect();
+        let cpus = self
+            .sysfs
+            .text("devices/system/cpu/online")
+            .and_then(|list| parse_cpu_list(&list).ok())
+            .unwrap_or_default();
+        let governors: BTreeSet<_> =
+            cpus.into_iter().filter_map(|cpu| Cpu::governor(&self.sysfs, cpu)).collect();
         match governors.iter().find(|governor| *governor != "performance") {
-            Some(governor) => Finding::warn("governor", format!("cores run under {governor}, which adds latency"), "run `cpupower frequency-set -g performance`"),
-            None if governors.is_empty() => Finding::skip("governor", "the kernel does not scale frequencies here"),
+            Some(governor) => Finding::warn(
+                "governor",
+                format!("cores run under {governor}, which adds latency"),
+                "run `cpupower frequency-set -g performance`",
+            ),
+            None if governors.is_empty() => {
+                Finding::skip("governor", "the kernel does not scale frequencies here")
+            }
             None => Finding::pass("governor", "performance"),
         }
     }
@@ -179,24 +250,42 @@ impl Machine {
 fn subnet_manager(port: &Port) -> Option<Finding> {
     port.has_subnet_manager.map(|has_one| match port.state.as_str() {
         "down" => Finding::skip("subnet_manager", "the link is down"),
-        _ if has_one && port.is_active() => Finding::pass("subnet_manager", format!("it has given the port LID {}", port.lid.unwrap_or(0))),
-        _ => Finding::fail("subnet_manager", "none has set this port up", "start `opensm` on one host of the fabric, or enable the switch's"),
+        _ if has_one && port.is_active() => {
+            Finding::pass("subnet_manager", format!("it has given the port LID {}", port.lid.unwrap_or(0)))
+        }
+        _ => Finding::fail(
+            "subnet_manager",
+            "none has set this port up",
+            "start `opensm` on one host of the fabric, or enable the switch's",
+        ),
     })
 }
 
 fn addresses(port: &Port) -> Option<Finding> {
-    let is_routable = |it: &&Address| !matches!(it.ip, std::net::IpAddr::V6(ip) if ip.is_unicast_link_local());
+    let is_routable =
+        |it: &&Address| !matches!(it.ip, std::net::IpAddr::V6(ip) if ip.is_unicast_link_local());
     let listed: Vec<_> = port.addresses.iter().filter(is_routable).map(|it| it.ip.to_string()).collect();
     let hint = "give its interface an IP address with `ip address add`";
     port.is_active().then(|| match port.link_layer {
         LinkLayer::Ethernet if port.gids.is_empty() => Finding::fail("gids", "the GID table is empty", hint),
-        LinkLayer::Ethernet if listed.is_empty() => Finding::warn("gids", "there are only link-local GIDs", hint),
-        LinkLayer::Ethernet => Finding::pass("gids", format!("{} GIDs, for {}", port.gids.len(), listed.join(", "))),
-        LinkLayer::Iwarp if port.addresses.is_empty() => Finding::fail("addresses", "rdma_cm has no address here, and iWARP needs one", hint),
-        LinkLayer::Infiniband if port.cm_fabric.is_none() => {
-            Finding::warn("addresses", "no IPoIB address, so connections go direct and rdma_cm goes untested", format!("load ib_ipoib, and {hint}"))
+        LinkLayer::Ethernet if listed.is_empty() => {
+            Finding::warn("gids", "there are only link-local GIDs", hint)
         }
-        _ => Finding::pass("addresses", port.addresses.iter().map(|it| it.ip.to_string()).collect::<Vec<_>>().join(", ")),
+        LinkLayer::Ethernet => {
+            Finding::pass("gids", format!("{} GIDs, for {}", port.gids.len(), listed.join(", ")))
+        }
+        LinkLayer::Iwarp if port.addresses.is_empty() => {
+            Finding::fail("addresses", "rdma_cm has no address here, and iWARP needs one", hint)
+        }
+        LinkLayer::Infiniband if port.cm_fabric.is_none() => Finding::warn(
+            "addresses",
+            "no IPoIB address, so connections go direct and rdma_cm goes untested",
+            format!("load ib_ipoib, and {hint}"),
+        ),
+        _ => Finding::pass(
+            "addresses",
+            port.addresses.iter().map(|it| it.ip.to_string()).collect::<Vec<_>>().join(", "),
+        ),
     })
 }
 
@@ -205,7 +294,11 @@ fn roce_mode(port: &Port) -> Option<Finding> {
         None => Finding::skip("roce_mode", "rdma_cm cannot use this port"),
         Some(Fabric::RoceV1) if port.fabrics().contains(&Fabric::RoceV2) => {
             let remedy = wrong_roce_mode(&port.name, Fabric::RoceV2);
-            Finding::warn("roce_mode", "rdma_cm defaults to RoCE v1, which cannot cross a router", remedy.hint().unwrap_or_default())
+            Finding::warn(
+                "roce_mode",
+                "rdma_cm defaults to RoCE v1, which cannot cross a router",
+                remedy.hint().unwrap_or_default(),
+            )
         }
         Some(fabric) => Finding::pass("roce_mode", format!("rdma_cm defaults to {fabric}")),
     })

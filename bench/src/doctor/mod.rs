@@ -66,7 +66,8 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     pub fn new(checks: Vec<Finding>) -> Self {
-        let verdict = if checks.iter().any(|it| it.status == Status::Fail) { Verdict::Fail } else { Verdict::Pass };
+        let verdict =
+            if checks.iter().any(|it| it.status == Status::Fail) { Verdict::Fail } else { Verdict::Pass };
         let warnings = checks.iter().filter(|it| it.is_warning()).cloned().collect();
         Self { schema: SCHEMA, test: "doctor".into(), verdict, checks, warnings, error: None }
     }

@@ -46,7 +46,11 @@ fn first_steps(client: &Client, report: &Report) -> Vec<Finding> {
     let step = report.error.as_ref().map_or("", |error| &error.step);
     let (Some(near), Some(far)) = (&report.client, &report.server) else {
         let has_agreed = step == rbench_transports::route::STEP;
-        return if has_agreed { vec![Finding::pass(STEPS[0], format!("{} answers", client.target)), failed(STEPS[1])] } else { vec![failed(STEPS[0])] };
+        return if has_agreed {
+            vec![Finding::pass(STEPS[0], format!("{} answers", client.target)), failed(STEPS[1])]
+        } else {
+            vec![failed(STEPS[0])]
+        };
     };
     let ports = near.nic.as_ref().zip(far.nic.as_ref());
     let between = ports.map_or(String::new(), |(near, far)| format!(", from {} to {}", near.name, far.name));
@@ -57,7 +61,12 @@ fn first_steps(client: &Client, report: &Report) -> Vec<Finding> {
             // TCP, under iWARP, finds the smaller by itself. rdma_cm on RoCE imposes the client's.
             let status = if report.transport() == Some(Fabric::Iwarp) { Status::Pass } else { Status::Fail };
             let hint = "give both interfaces, and the switches between them, the same MTU".to_owned();
-            Finding::new(STEPS[2], status, format!("the client's MTU is {near}, and the server's {far}"), Some(hint))
+            Finding::new(
+                STEPS[2],
+                status,
+                format!("the client's MTU is {near}, and the server's {far}"),
+                Some(hint),
+            )
         }
     };
     let mut steps = vec![
@@ -68,7 +77,10 @@ fn first_steps(client: &Client, report: &Report) -> Vec<Finding> {
     if near.link.is_none() && step != FIRST_MESSAGE {
         steps.push(failed(STEPS[3]));
     } else {
-        steps.extend([Finding::pass(STEPS[3], "a data connection came up"), transfer(STEPS[4], report, SMALL, "")]);
+        steps.extend([
+            Finding::pass(STEPS[3], "a data connection came up"),
+            transfer(STEPS[4], report, SMALL, ""),
+        ]);
     }
     steps
 }
@@ -76,7 +88,9 @@ fn first_steps(client: &Client, report: &Report) -> Vec<Finding> {
 fn transfer(name: &str, report: &Report, size: u64, advice: &str) -> Finding {
     match (&report.error, report.failed_checks().next()) {
         (Some(error), _) => Finding::fail(name, error.to_string(), format!("{advice}{}", error.hint)),
-        (None, Some(check)) => Finding::fail(name, &check.detail, "suspect a NIC, its firmware or the hosts' memory"),
+        (None, Some(check)) => {
+            Finding::fail(name, &check.detail, "suspect a NIC, its firmware or the hosts' memory")
+        }
         (None, None) if report.verdict == Verdict::Interrupted => Finding::skip(name, "interrupted"),
         (None, None) => Finding::pass(name, format!("{} went there and back intact", units::bytes(size))),
     }

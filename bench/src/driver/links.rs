@@ -217,7 +217,9 @@ impl Opening {
             EventKind::Established(_) | EventKind::AddressResolved => Ok(()),
             EventKind::Rejected(data) => Err(Ticket::rejection(&data)),
             EventKind::Failed(error) => Err(error),
-            EventKind::Disconnected => Err(Error::new(ErrorKind::Symptom, FIRST_MESSAGE, "the peer disconnected")),
+            EventKind::Disconnected => {
+                Err(Error::new(ErrorKind::Symptom, FIRST_MESSAGE, "the peer disconnected"))
+            }
         }
     }
 

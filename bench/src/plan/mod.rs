@@ -211,8 +211,9 @@ impl Plan {
         self.path.transport = Some(fabric);
         let writes = matches!(self.test, Test::Bandwidth(_)) && fabric != Fabric::Tcp;
         if let Some(transfer) = self.transfer_mut().filter(|transfer| transfer.ops.is_empty()) {
-            let must_send = transfer.qp_type == Service::Ud || (transfer.qp_type.is_lossy() && transfer.verify);
-transfer.ops = vec![if writes && !must_send { Op::Write } else { Op::Send }];
+            let must_send =
+                transfer.qp_type == Service::Ud || (transfer.qp_type.is_lossy() && transfer.verify);
+            transfer.ops = vec![if writes && !must_send { Op::Write } else { Op::Send }];
         }
     }
 }

@@ -114,9 +114,12 @@ impl Audit {
     /// The counts, and then a few leaks in full: one of each kind first, so that a flood of one
     /// does not hide the others.
     pub fn describe(&self) -> String {
-        let counts: Vec<_> = self.counts.iter().map(|(kind, count)| format!("{count} {}", kind.name())).collect();
+        let counts: Vec<_> =
+            self.counts.iter().map(|(kind, count)| format!("{count} {}", kind.name())).collect();
         let mut leaks: Vec<_> = self.leaks.iter().enumerate().collect();
-        leaks.sort_by_key(|(at, leak)| at - self.leaks.iter().position(|it| it.kind == leak.kind).unwrap_or(0));
+        leaks.sort_by_key(|(at, leak)| {
+            at - self.leaks.iter().position(|it| it.kind == leak.kind).unwrap_or(0)
+        });
         let listed: Vec<_> = leaks.iter().take(Self::DESCRIBED).map(|(_, leak)| leak.to_string()).collect();
         format!("{}: {}", counts.join(", "), listed.join("; "))
     }

@@ -178,8 +178,7 @@ impl Report {
 
     /// The rate of the slower of the two ports.
     pub fn link_rate_gbit(&self) -> Option<f64> {
-        let rate =
-            |host: &Option<Host>| host.as_ref()?.nic.as_ref()?.rate_gbit;
+        let rate = |host: &Option<Host>| host.as_ref()?.nic.as_ref()?.rate_gbit;
         Some(rate(&self.client)?.min(rate(&self.server)?)).filter(|rate| *rate > 0.0)
     }
 }

@@ -48,7 +48,12 @@ struct Shared {
 /// An error is one that kept the run from starting.
 pub fn run(options: &Options, interrupt: &Interrupt, observer: &mut dyn FnMut(News)) -> Result<()> {
     let (news, heard) = mpsc::sync_channel(256);
-    let shared = Arc::new(Shared { options: options.clone(), interrupt: interrupt.clone(), news, clients: Arc::default() });
+    let shared = Arc::new(Shared {
+        options: options.clone(),
+        interrupt: interrupt.clone(),
+        news,
+        clients: Arc::default(),
+    });
     let is_client = options.role == Some(Side::Client);
     if is_client { start_client(&shared) } else { start_server(&shared) }?;
     let (mut last_news, mut interrupted_at) = (Instant::now(), None);
@@ -76,15 +81,28 @@ impl Shared {
     }
 
     fn open(&self, fabric: Fabric, address: SocketAddr) -> Result<Verbs> {
-        Verbs::with_cm(fabric, &End::at(address), &Tuning { traffic_class: self.options.traffic_class, ..Tuning::default() })
+        Verbs::with_cm(
+            fabric,
+            &End::at(address),
+            &Tuning { traffic_class: self.options.traffic_class, ..Tuning::default() },
+        )
     }
 
     /// The outcome is told before the session is destroyed, which may block.
-    fn converse<T: Transport>(&self, transport: &T, talk: impl FnOnce(&mut Session<'_, T::Queue>, &dyn Fn(&[u8])) -> Result<()>) {
+    fn converse<T: Transport>(
+        &self,
+        transport: &T,
+        talk: impl FnOnce(&mut Session<'_, T::Queue>, &dyn Fn(&[u8])) -> Result<()>,
+    ) {
         let is_client = self.options.role == Some(Side::Client);
-        let show = |data: &[u8]| drop(self.news.send(News::Data(data.split(|byte| *byte == 0).next().unwrap_or_default().to_vec())));
+        let show = |data: &[u8]| {
+            drop(
+                self.news.send(News::Data(data.split(|byte| *byte == 0).next().unwrap_or_default().to_vec())),
+            )
+        };
         let mut session = Session::new(transport, is_client, &self.options, &self.interrupt);
-        let outcome = session.as_mut().map_err(|error| error.clone()).and_then(|session| talk(session, &show));
+        let outcome =
+            session.as_mut().map_err(|error| error.clone()).and_then(|session| talk(session, &show));
         // Nobody listens any more once the run has been given up.
         let _ = self.news.send(News::Ended(session.as_ref().map_or(0, |session| session.rounds), outcome));
     }
@@ -92,11 +110,18 @@ impl Shared {
 
 fn resolve(name: &str, port: u16) -> Result<SocketAddr> {
     let found = (name, port).to_socket_addrs().map(|mut addresses| addresses.next());
-    found.ok().flatten().ok_or_else(|| Error::unavailable("resolve the address", format!("`{name}` is not known")).with_hint("give an IP address"))
+    found.ok().flatten().ok_or_else(|| {
+        Error::unavailable("resolve the address", format!("`{name}` is not known"))
+            .with_hint("give an IP address")
+    })
 }
 
 /// The addresses of this host that rdma_cm can use and that `wanted` likes, each with its fabric.
-fn rdma_addresses(what: &str, port: u16, wanted: impl Fn(IpAddr) -> bool) -> Result<Vec<(Fabric, SocketAddr)>> {
+fn rdma_addresses(
+    what: &str,
+    port: u16,
+    wanted: impl Fn(IpAddr) -> bool,
+) -> Result<Vec<(Fabric, SocketAddr)>> {
     let mut found = Vec::new();
     for rdma_port in Inventory::of_this_host().ports {
         let usable = rdma_port.addresses.iter().filter(|address| address.has_cm && wanted(address.ip));
@@ -113,9 +138,19 @@ fn start_client(shared: &Arc<Shared>) -> Result<()> {
     let options = &shared.options;
     let server = resolve(options.address.as_deref().unwrap_or_default(), options.port)?;
     // Connecting a datagram socket sends nothing, and tells which address the route starts from.
-    let routed = || UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).or_else(|_| UdpSocket::bind("0.0.0.0:0")).and_then(|it| it.connect(server).and_then(|()| it.local_addr()));
-    let source = options.source.as_deref().map_or_else(|| routed().or_unavailable("find a route"), |name| resolve(name, 0))?.ip().to_canonical();
-    let (fabric, source) = rdma_addresses(&format!("{source}, where the route to the server starts"), 0, |ip| ip == source)?[0];
+    let routed = || {
+        UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0))
+            .or_else(|_| UdpSocket::bind("0.0.0.0:0"))
+            .and_then(|it| it.connect(server).and_then(|()| it.local_addr()))
+    };
+    let source = options
+        .source
+        .as_deref()
+        .map_or_else(|| routed().or_unavailable("find a route"), |name| resolve(name, 0))?
+        .ip()
+        .to_canonical();
+    let (fabric, source) =
+        rdma_addresses(&format!("{source}, where the route to the server starts"), 0, |ip| ip == source)?[0];
     let transport = shared.open(fabric, source)?;
     shared.spawn(move |shared| shared.converse(&transport, |session, show| session.ping(server, show)))
 }
@@ -123,12 +158,16 @@ fn start_client(shared: &Arc<Shared>) -> Result<()> {
 /// A wildcard becomes one listener for each address, as a transport serves one device.
 fn start_server(shared: &Arc<Shared>) -> Result<()> {
     let wanted = resolve(shared.options.address.as_deref().unwrap_or("0.0.0.0"), shared.options.port)?;
-    let is_wanted = |ip: IpAddr| ip == wanted.ip() || (wanted.ip().is_unspecified() && (ip.is_ipv4() || wanted.is_ipv6()));
+    let is_wanted = |ip: IpAddr| {
+        ip == wanted.ip() || (wanted.ip().is_unspecified() && (ip.is_ipv4() || wanted.is_ipv6()))
+    };
     for (fabric, address) in rdma_addresses(&wanted.ip().to_string(), wanted.port(), is_wanted)? {
         let transport = Arc::new(shared.open(fabric, address)?);
-        let listener = transport.listen(address, 128, Bell::new()?).map_err(|error| match port_holder(fabric, address.port()) {
-            Some(holder) => error.with_hint(format!("it is held by {holder}")),
-            None => error,
+        let listener = transport.listen(address, 128, Bell::new()?).map_err(|error| {
+            match port_holder(fabric, address.port()) {
+                Some(holder) => error.with_hint(format!("it is held by {holder}")),
+                None => error,
+            }
         })?;
         shared.spawn(move |shared| {
             if let Err(error) = admit_clients(shared, &transport, listener) {
@@ -139,7 +178,11 @@ fn start_server(shared: &Arc<Shared>) -> Result<()> {
     Ok(())
 }
 
-fn admit_clients<T: Transport>(shared: &Arc<Shared>, transport: &Arc<T>, mut listener: T::Listener) -> Result<()> {
+fn admit_clients<T: Transport>(
+    shared: &Arc<Shared>,
+    transport: &Arc<T>,
+    mut listener: T::Listener,
+) -> Result<()> {
     let most = if shared.options.is_persistent { MOST_CLIENTS } else { 1 };
     loop {
         let Some(incoming) = listener.next(Duration::from_secs(3600))? else { continue };

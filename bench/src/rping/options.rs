@@ -76,10 +76,16 @@ impl Options {
     pub fn validate(&self) -> Result<(), String> {
         match self.role {
             None => Err("say which end this is: -s for the server, -c for the client".into()),
-            Some(Side::Client) if self.address.is_none() => Err("the client needs the server's address: -a ADDR".into()),
-            _ if !(1..=Self::MOST_BYTES).contains(&self.size) => Err(format!("the size must be from 1 to {}", Self::MOST_BYTES)),
+            Some(Side::Client) if self.address.is_none() => {
+                Err("the client needs the server's address: -a ADDR".into())
+            }
+            _ if !(1..=Self::MOST_BYTES).contains(&self.size) => {
+                Err(format!("the size must be from 1 to {}", Self::MOST_BYTES))
+            }
             _ if self.port == 0 => Err("the port must be from 1 to 65535".into()),
-            _ if !(0.1..=3600.0).contains(&self.timeout.as_secs_f64()) => Err("--timeout must be from 100ms to 1h".into()),
+            _ if !(0.1..=3600.0).contains(&self.timeout.as_secs_f64()) => {
+                Err("--timeout must be from 100ms to 1h".into())
+            }
             _ => Ok(()),
         }
     }

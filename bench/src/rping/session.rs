@@ -6,8 +6,8 @@ use std::{
 };
 
 use rbench_transports::{
-    Bell, Completion, ConnectionId, Error, ErrorKind, EventKind, Op, Queue, QueueSpec, Receive, ReceivesId, Request, Result,
-    Service, Span, Transport,
+    Bell, Completion, ConnectionId, Error, ErrorKind, EventKind, Op, Queue, QueueSpec, Receive, ReceivesId,
+    Request, Result, Service, Span, Transport,
 };
 
 use super::{
@@ -40,14 +40,32 @@ pub(super) struct Session<'a, Q> {
 }
 
 impl<'a, Q: Queue> Session<'a, Q> {
-    pub fn new<T: Transport<Queue = Q>>(transport: &T, is_client: bool, options: &'a Options, interrupt: &'a Interrupt) -> Result<Self> {
+    pub fn new<T: Transport<Queue = Q>>(
+        transport: &T,
+        is_client: bool,
+        options: &'a Options,
+        interrupt: &'a Interrupt,
+    ) -> Result<Self> {
         let (ops, quirks) = ([Op::Read, Op::Write], transport.quirks());
         let access = if is_client { quirks.access(&[], &ops) } else { quirks.access(&ops, &[]) };
         // The size is not negotiated, so a server has room for any.
         let ring_bytes = DATA + if is_client { 2 * options.size } else { Options::MOST_BYTES };
-        let mut queue = transport.queue(&QueueSpec { access, ..QueueSpec::small(ring_bytes) }, Bell::new()?)?;
-        let (connection, receive) = (ConnectionId::default(), queue.prepare_receives(&[Receive::new(IN, RECEIVED)])?);
-        Ok(Self { queue, options, interrupt, connection, receive, message: None, unfinished: 0, last_event: None, fault: None, rounds: 0 })
+        let mut queue =
+            transport.queue(&QueueSpec { access, ..QueueSpec::small(ring_bytes) }, Bell::new()?)?;
+        let (connection, receive) =
+            (ConnectionId::default(), queue.prepare_receives(&[Receive::new(IN, RECEIVED)])?);
+        Ok(Self {
+            queue,
+            options,
+            interrupt,
+            connection,
+            receive,
+            message: None,
+            unfinished: 0,
+            last_event: None,
+            fault: None,
+            rounds: 0,
+        })
     }
 
     /// Waits until `ready`. What has arrived counts before a disconnect that overtook it.
@@ -76,15 +94,23 @@ impl<'a, Q: Queue> Session<'a, Q> {
             _ if self.interrupt.is_raised() => Some(Error::fault(step, "interrupted")),
             Some(EventKind::Failed(error)) => Some(error.clone()),
             Some(EventKind::Rejected(_)) => Some(
-                Error::unavailable(step, "the connection was refused").with_hint("start the rping server first, on this address and port"),
+                Error::unavailable(step, "the connection was refused")
+                    .with_hint("start the rping server first, on this address and port"),
             ),
             Some(EventKind::Disconnected) => Some(
-                Error::new(ErrorKind::Symptom, step, format!("the peer disconnected after {} whole rounds", self.rounds))
-                    .with_hint("see the peer's output; a stock server needs a -S at least as large as the client's"),
+                Error::new(
+                    ErrorKind::Symptom,
+                    step,
+                    format!("the peer disconnected after {} whole rounds", self.rounds),
+                )
+                .with_hint(
+                    "see the peer's output; a stock server needs a -S at least as large as the client's",
+                ),
             ),
             // A flush comes just before the disconnect that explains it.
             _ if self.fault.is_some() && began.elapsed() > Duration::from_millis(500) => self.fault.clone(),
-            _ => (began.elapsed() > self.options.timeout).then(|| crate::driver::stall(step, self.options.timeout)),
+            _ => (began.elapsed() > self.options.timeout)
+                .then(|| crate::driver::stall(step, self.options.timeout)),
         }
     }
 
@@ -103,7 +129,8 @@ impl<'a, Q: Queue> Session<'a, Q> {
     fn receive(&mut self, step: &str) -> Result<[u8; MESSAGE_BYTES]> {
         self.wait(step, |it| it.message.is_some() && it.unfinished == 0)?;
         if let Some(bytes) = self.message.take().filter(|bytes| *bytes as usize != MESSAGE_BYTES) {
-            return Err(Error::fault(step, format!("a message of {bytes} bytes is not rping's")).with_hint("check what runs on that port"));
+            return Err(Error::fault(step, format!("a message of {bytes} bytes is not rping's"))
+                .with_hint("check what runs on that port"));
         }
         let mut message = [0; MESSAGE_BYTES];
         self.queue.ring().read(IN.offset, &mut message);
@@ -128,7 +155,9 @@ impl<'a, Q: Queue> Session<'a, Q> {
     pub fn ping(&mut self, server: SocketAddr, show: &dyn Fn(&[u8])) -> Result<()> {
         let began = Instant::now();
         while let Err(error) = self.connect(server) {
-            if !matches!(self.last_event, Some(EventKind::Rejected(_))) || began.elapsed() > SERVER_START.min(self.options.timeout) {
+            if !matches!(self.last_event, Some(EventKind::Rejected(_)))
+                || began.elapsed() > SERVER_START.min(self.options.timeout)
+            {
                 return Err(error);
             }
             self.queue.destroy(self.connection);
@@ -141,20 +170,28 @@ impl<'a, Q: Queue> Session<'a, Q> {
             let payload = wire::payload(self.rounds, size);
             self.queue.ring().write(source.offset, &payload);
             for buffer in [source, sink] {
-                self.send(Descriptor { remote: self.queue.remote().at(buffer.offset), bytes: size as u32 }.write())?;
+                self.send(
+                    Descriptor { remote: self.queue.remote().at(buffer.offset), bytes: size as u32 }.write(),
+                )?;
                 self.receive("wait for the server's go-ahead")?;
             }
             let returned = self.read_data(sink);
             if let Some(at) = returned.iter().zip(&payload).position(|(got, wanted)| got != wanted) {
-                let message = format!("round {}: byte {at} of {size} came back as {:#04x}, not {:#04x}", self.rounds, returned[at], payload[at]);
-                return Err(Error::fault("validate", message).with_hint("data is being corrupted; `rbench ping` says in which direction"));
+                let message = format!(
+                    "round {}: byte {at} of {size} came back as {:#04x}, not {:#04x}",
+                    self.rounds, returned[at], payload[at]
+                );
+                return Err(Error::fault("validate", message)
+                    .with_hint("data is being corrupted; `rbench ping` says in which direction"));
             }
             show(&returned);
             self.rounds += 1;
         }
         self.queue.disconnect(self.connection)?;
         // The rounds are done, so however this wait ends, the run is whole.
-        let _ = self.wait("disconnect", |it| matches!(it.last_event, Some(EventKind::Disconnected)) || it.fault.is_some());
+        let _ = self.wait("disconnect", |it| {
+            matches!(it.last_event, Some(EventKind::Disconnected)) || it.fault.is_some()
+        });
         Ok(())
     }
 
@@ -166,7 +203,9 @@ impl<'a, Q: Queue> Session<'a, Q> {
             match self.receive("wait for the client's next round") {
                 Ok(message) => self.serve_round(Descriptor::read(message), show)?,
                 // There is no goodbye: a disconnect between two rounds is the normal end.
-                Err(error) if error.kind() == ErrorKind::Symptom && self.rounds >= self.options.count.max(1) => {
+                Err(error)
+                    if error.kind() == ErrorKind::Symptom && self.rounds >= self.options.count.max(1) =>
+                {
                     return self.queue.disconnect(self.connection);
                 }
                 Err(error) => return Err(error),
@@ -177,7 +216,8 @@ impl<'a, Q: Queue> Session<'a, Q> {
     fn serve_round(&mut self, source: Descriptor, show: &dyn Fn(&[u8])) -> Result<()> {
         let buffer = Span::new(DATA, source.bytes as usize);
         if !(1..=Options::MOST_BYTES).contains(&buffer.len) {
-            return Err(Error::fault("read the client's data", format!("it offers {} bytes", buffer.len)).with_hint("check that it is rping"));
+            return Err(Error::fault("read the client's data", format!("it offers {} bytes", buffer.len))
+                .with_hint("check that it is rping"));
         }
         self.post(Request::new(Op::Read, buffer, source.remote))?;
         self.wait("read the client's data", |it| it.unfinished == 0)?;

@@ -14,7 +14,8 @@ pub(super) struct Descriptor {
 
 impl Descriptor {
     pub fn write(self) -> [u8; MESSAGE_BYTES] {
-        (u128::from(self.remote.address) << 64 | u128::from(self.remote.key) << 32 | u128::from(self.bytes)).to_be_bytes()
+        (u128::from(self.remote.address) << 64 | u128::from(self.remote.key) << 32 | u128::from(self.bytes))
+            .to_be_bytes()
     }
 
     pub fn read(message: [u8; MESSAGE_BYTES]) -> Self {
@@ -47,7 +48,10 @@ mod tests {
 
     #[test]
     fn a_descriptor_is_address_key_and_size_in_network_order() {
-        let descriptor = Descriptor { remote: Remote { address: 0x0102_0304_0506_0708, key: 0x090a_0b0c }, bytes: 0x0d0e_0f10 };
+        let descriptor = Descriptor {
+            remote: Remote { address: 0x0102_0304_0506_0708, key: 0x090a_0b0c },
+            bytes: 0x0d0e_0f10,
+        };
         assert_eq!(descriptor.write(), std::array::from_fn(|at| at as u8 + 1));
         assert_eq!(Descriptor::read(descriptor.write()), descriptor);
     }

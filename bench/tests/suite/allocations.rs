@@ -43,17 +43,33 @@ fn allocations(test: Test, allocates: bool) -> [u64; 2] {
 }
 
 fn measured(op: Op, verify: bool, seconds: f64) -> Transfer {
-    Transfer { verify, qps: 2, warmup: Some(Amount::Count(0)), amount: Amount::Seconds(seconds), ..transfer(op, SIZE, 0) }
+    Transfer {
+        verify,
+        qps: 2,
+        warmup: Some(Amount::Count(0)),
+        amount: Amount::Seconds(seconds),
+        ..transfer(op, SIZE, 0)
+    }
 }
 
 #[test]
 fn the_measuring_loops_allocate_nothing() {
     for (op, verify) in [Op::Send, Op::Write, Op::Read].into_iter().flat_map(|op| [(op, false), (op, true)]) {
-        assert_eq!(allocations(Test::Bandwidth(measured(op, verify, 0.1)), false), [0, 0], "bandwidth of {op}");
+        assert_eq!(
+            allocations(Test::Bandwidth(measured(op, verify, 0.1)), false),
+            [0, 0],
+            "bandwidth of {op}"
+        );
         assert_eq!(allocations(latency(measured(op, verify, 0.1)), false), [0, 0], "latency of {op}");
     }
     let transfer = measured(Op::Send, false, 0.7);
-    let open = Latency { transfer, rates: vec![5e4], arrivals: Arrivals::Poisson, load: None, interval_histograms: true };
+    let open = Latency {
+        transfer,
+        rates: vec![5e4],
+        arrivals: Arrivals::Poisson,
+        load: None,
+        interval_histograms: true,
+    };
     assert_eq!(allocations(Test::Latency(open), false), [0, 0]);
 }
 

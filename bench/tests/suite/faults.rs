@@ -31,7 +31,11 @@ fn tampering(mut change: impl FnMut(&mut [u8]) + Send + 'static) -> Script {
 }
 
 fn churn(count: u64) -> Plan {
-    Plan { timeout_seconds: 0.4, port: Some(9972), ..over_shm(Test::Churn(Churn { amount: Amount::Count(count), ..Churn::default() })) }
+    Plan {
+        timeout_seconds: 0.4,
+        port: Some(9972),
+        ..over_shm(Test::Churn(Churn { amount: Amount::Count(count), ..Churn::default() }))
+    }
 }
 
 #[test]
@@ -42,32 +46,58 @@ fn verify_names_the_operation_and_the_first_bad_byte() {
         (Test::Bandwidth(verified(Op::Send)), "send 19 "),
         (Test::Bandwidth(verified(Op::Write)), "write 19 "),
         (latency(verified(Op::Write)), "write 19 "),
-        (Test::Transaction(Transaction { steps, amount: Amount::Count(100), verify: true, ..Transaction::default() }), "write 19 "),
+        (
+            Test::Transaction(Transaction {
+                steps,
+                amount: Amount::Count(100),
+                verify: true,
+                ..Transaction::default()
+            }),
+            "write 19 ",
+        ),
     ];
     for (test, operation) in tests {
         let report = run(&over_shm(test), tampering(|data| data[2500] ^= 4), Script::default());
         let detail = failure(&report, "data_intact");
-        assert!(detail.contains(operation) && detail.contains("byte 2500 of 3000") && detail.contains("one bit has flipped"), "{detail}");
+        assert!(
+            detail.contains(operation)
+                && detail.contains("byte 2500 of 3000")
+                && detail.contains("one bit has flipped"),
+            "{detail}"
+        );
         assert_eq!((report.points[0].operations, report.points[0].corrupt_operations), (100, Some(5)));
     }
 }
 
 #[test]
 fn verify_tells_stale_data_from_misplaced() {
-    let plan = over_shm(latency(Transfer { verify: true, warmup: Some(Amount::Count(0)), ..transfer(Op::Send, 64, 100) }));
+    let plan = over_shm(latency(Transfer {
+        verify: true,
+        warmup: Some(Amount::Count(0)),
+        ..transfer(Op::Send, 64, 100)
+    }));
     let mut first = Vec::new();
     let repeat_the_first = move |data: &mut [u8]| {
         first.extend(data.iter().take(64 - first.len()));
         data.copy_from_slice(&first);
     };
-    assert!(failure(&run(&plan, tampering(repeat_the_first), Script::default()), "data_intact").contains("stale, from message 19"));
-    assert!(failure(&run(&plan, tampering(|data| data.swap(8, 17)), Script::default()), "data_intact").contains("byte 8 of 64"));
+    assert!(
+        failure(&run(&plan, tampering(repeat_the_first), Script::default()), "data_intact")
+            .contains("stale, from message 19")
+    );
+    assert!(
+        failure(&run(&plan, tampering(|data| data.swap(8, 17)), Script::default()), "data_intact")
+            .contains("byte 8 of 64")
+    );
 }
 
 #[test]
 fn ping_and_churn_always_verify() {
     let ping = over_shm(Test::Ping(Ping { amount: Amount::Count(30), ..Ping::default() }));
-    assert!(failure(&run(&ping, Script::default(), tampering(|data| data[0] ^= 1)), "data_intact").contains("write 9 "));
+    assert!(
+        failure(&run(&ping, Script::default(), tampering(|data| data[0] ^= 1)), "data_intact")
+            .contains("write 9 ")
+    );
     let report = run(&churn(40), tampering(|data| data[0] ^= 1), Script::default());
     assert!(failure(&report, "data_intact").starts_with("2 corrupt"));
     assert_eq!(report.connections.unwrap().failed, 2);
@@ -90,7 +120,11 @@ fn churn_names_the_servers_cause_too() {
     let refuse = move || if is_due() { Err(Error::fault("accept", "out of luck")) } else { Ok(()) };
     let report = run(&churn(25), Script::default(), script!(accept: refuse));
     let detail = failure(&report, "connections_succeeded");
-    assert!(detail.contains("2 at connect on the client") && detail.contains("2 at connect on the server: out of luck"), "{detail}");
+    assert!(
+        detail.contains("2 at connect on the client")
+            && detail.contains("2 at connect on the server: out of luck"),
+        "{detail}"
+    );
 }
 
 #[test]
@@ -110,9 +144,13 @@ fn listens_only(mut times: u32) -> Script {
 #[test]
 fn a_port_that_does_not_come_back_fails_any_test() {
     let ping = Plan { test: Test::Ping(Ping::default()), ..churn(1) };
-    assert!(failure(&run(&ping, Script::default(), listens_only(1)), "port_reusable").contains("could not be bound again"));
+    assert!(
+        failure(&run(&ping, Script::default(), listens_only(1)), "port_reusable")
+            .contains("could not be bound again")
+    );
     let mut cycling = churn(100);
-    cycling.test = Test::Churn(Churn { amount: Amount::Count(100), rebind_every: Some(10), ..Churn::default() });
+    cycling.test =
+        Test::Churn(Churn { amount: Amount::Count(100), rebind_every: Some(10), ..Churn::default() });
     let report = run(&cycling, Script::default(), listens_only(3));
     failure(&report, "port_reusable");
     assert_eq!(report.connections.unwrap().established, 30);
@@ -122,7 +160,10 @@ fn a_port_that_does_not_come_back_fails_any_test() {
 fn a_port_that_comes_back_deaf_fails_too() {
     let mut is_probe = every(6);
     let deaf = script!(accept: move || if is_probe() { Err(Error::fault("accept", "deaf")) } else { Ok(()) });
-    assert!(failure(&run(&churn(5), Script::default(), deaf), "port_reusable").contains("no connection got through"));
+    assert!(
+        failure(&run(&churn(5), Script::default(), deaf), "port_reusable")
+            .contains("no connection got through")
+    );
 }
 
 #[test]
@@ -132,7 +173,11 @@ fn a_destroy_that_blocks_does_not_hold_up_the_report() {
         true
     });
     let began = Instant::now();
-    let report = run(&Plan { timeout_seconds: 0.4, ..over_shm(latency(transfer(Op::Send, 8, 50))) }, stuck, Script::default());
+    let report = run(
+        &Plan { timeout_seconds: 0.4, ..over_shm(latency(transfer(Op::Send, 8, 50))) },
+        stuck,
+        Script::default(),
+    );
     assert!(failure(&report, "completed").contains("client, disconnect: stalled"));
     assert!(report.points[0].operations == 50 && began.elapsed() < Duration::from_secs(10));
 }
@@ -144,8 +189,15 @@ fn a_failed_completion_is_put_in_words_and_keeps_what_was_measured() {
         completion.fault = completion.fault.or(is_due().then_some(Fault::PEER_GONE));
         true
     });
-    let report = run(&over_shm(latency(Transfer { warmup: Some(Amount::Count(0)), ..transfer(Op::Read, 8, 1000) })), dying, Script::default());
-    assert!(failure(&report, "completed").contains("the peer did not answer, after all retries (completion status 12)"));
+    let report = run(
+        &over_shm(latency(Transfer { warmup: Some(Amount::Count(0)), ..transfer(Op::Read, 8, 1000) })),
+        dying,
+        Script::default(),
+    );
+    assert!(
+        failure(&report, "completed")
+            .contains("the peer did not answer, after all retries (completion status 12)")
+    );
     assert!((490..500).contains(&report.points[0].operations));
 }
 
@@ -156,8 +208,12 @@ fn rewriting(change: impl Fn(EventKind) -> Option<EventKind> + Send + 'static) -
 #[test]
 fn each_lifecycle_check_can_fail() {
     let none = Script::default;
-    let rejected_as = |kind: fn() -> Option<EventKind>| rewriting(move |it| if matches!(it, EventKind::Rejected(_)) { kind() } else { Some(it) });
-    let established_as = |kind: fn() -> Option<EventKind>| rewriting(move |it| if matches!(it, EventKind::Established(_)) { kind() } else { Some(it) });
+    let rejected_as = |kind: fn() -> Option<EventKind>| {
+        rewriting(move |it| if matches!(it, EventKind::Rejected(_)) { kind() } else { Some(it) })
+    };
+    let established_as = |kind: fn() -> Option<EventKind>| {
+        rewriting(move |it| if matches!(it, EventKind::Established(_)) { kind() } else { Some(it) })
+    };
     let mut is_lost = every(3);
     let cases = [
         ("rebind_after_run", none(), listens_only(2), "could not be bound again"),
@@ -167,15 +223,41 @@ fn each_lifecycle_check_can_fail() {
         ("many_endpoints_leave_no_listener", none(), listens_only(129), "could not be bound again"),
         ("second_bind_refused", none(), script!(accept: || Err(Error::fault("accept", "harmed"))), "harmed"),
         ("connect_to_nobody_fails", rejected_as(|| None), none(), "no refusal came"),
-        ("reject_carries_data", rejected_as(|| Some(EventKind::Rejected(Vec::new()))), none(), "only the first 0 arrived"),
-        ("private_data_intact", established_as(|| Some(EventKind::Established(Vec::new()))), none(), "accept data"),
+        (
+            "reject_carries_data",
+            rejected_as(|| Some(EventKind::Rejected(Vec::new()))),
+            none(),
+            "only the first 0 arrived",
+        ),
+        (
+            "private_data_intact",
+            established_as(|| Some(EventKind::Established(Vec::new()))),
+            none(),
+            "accept data",
+        ),
         ("data_before_established", none(), established_as(|| None), "no ESTABLISHED came"),
-        ("receives_flushed_once", none(), script!(completion: move |it: &mut Completion| it.fault.is_none() || !is_lost()), "[0, 1, 3, 4, 6, 7]"),
-        ("simultaneous_disconnect", script!(disconnect: || false, destroy: || false), none(), "no DISCONNECTED came"),
-        ("burst_beyond_backlog", none(), script!(accept: || Err(Error::fault("accept", "wedged"))), "no accept of any request"),
+        (
+            "receives_flushed_once",
+            none(),
+            script!(completion: move |it: &mut Completion| it.fault.is_none() || !is_lost()),
+            "[0, 1, 3, 4, 6, 7]",
+        ),
+        (
+            "simultaneous_disconnect",
+            script!(disconnect: || false, destroy: || false),
+            none(),
+            "no DISCONNECTED came",
+        ),
+        (
+            "burst_beyond_backlog",
+            none(),
+            script!(accept: || Err(Error::fault("accept", "wedged"))),
+            "no accept of any request",
+        ),
     ];
     for (name, client, server, cause) in cases {
-        let plan = Plan { timeout_seconds: 1.0, ..over_shm(Test::Lifecycle(Lifecycle { only: vec![name.into()] })) };
+        let plan =
+            Plan { timeout_seconds: 1.0, ..over_shm(Test::Lifecycle(Lifecycle { only: vec![name.into()] })) };
         let report = run(&plan, client, server);
         assert!(failure(&report, name).contains(cause) && report.error.is_none(), "{:#?}", report.checks);
     }

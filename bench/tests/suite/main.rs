@@ -10,10 +10,17 @@ mod rig;
 mod rules;
 
 #[global_allocator]
-static ALLOCATOR: rbench_transports::testing::CountingAllocator = rbench_transports::testing::CountingAllocator;
+static ALLOCATOR: rbench_transports::testing::CountingAllocator =
+    rbench_transports::testing::CountingAllocator;
 
 /// Seeded, so that a failure can be repeated.
 fn seeded(cases: u32) -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(9991);
-    proptest::test_runner::Config { cases, rng_seed, failure_persistence: None, max_shrink_iters: 20, ..Default::default() }
+    proptest::test_runner::Config {
+        cases,
+        rng_seed,
+        failure_persistence: None,
+        max_shrink_iters: 20,
+        ..Default::default()
+    }
 }

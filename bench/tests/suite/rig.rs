@@ -64,7 +64,8 @@ impl Hook for Script {
     }
 
     fn destroy(&mut self, id: ConnectionId) -> bool {
-        self.strict.as_mut().is_none_or(|strict| strict.destroy(id)) && self.destroy.as_ref().is_none_or(|hook| hook.lock().unwrap()())
+        self.strict.as_mut().is_none_or(|strict| strict.destroy(id))
+            && self.destroy.as_ref().is_none_or(|hook| hook.lock().unwrap()())
     }
 
     fn event(&mut self, event: Option<Event>) -> Option<Event> {
@@ -100,15 +101,21 @@ pub fn cxgb4() -> Script {
 
 /// Returns the client's report, having checked that the server's has the same verdict and cause.
 pub fn run(plan: &Plan, client: Script, server: Script) -> Report {
-    let (port, stop) = (ControlPort::bind(Some([127, 0, 0, 1].into()), 0).unwrap(), Interrupt::new().unwrap());
+    let (port, stop) =
+        (ControlPort::bind(Some([127, 0, 0, 1].into()), 0).unwrap(), Interrupt::new().unwrap());
     let target = Target::Host { name: "127.0.0.1".into(), port: port.address().port() };
     let served = Mutex::new(None);
     let report = std::thread::scope(|scope| {
         let config = Config { once: true, ..Config::default() };
-        scope.spawn(|| Server::new(config, stop).serve_through(&server, port, &|_, visit| *served.lock().unwrap() = Some(visit)));
+        scope.spawn(|| {
+            Server::new(config, stop)
+                .serve_through(&server, port, &|_, visit| *served.lock().unwrap() = Some(visit))
+        });
         Client::new(target, None, Interrupt::new().unwrap()).run_through(&client, plan, &mut |_| {})
     });
-    let Some(Visit::Served(theirs)) = served.into_inner().unwrap() else { panic!("not served: {:?}", report.error) };
+    let Some(Visit::Served(theirs)) = served.into_inner().unwrap() else {
+        panic!("not served: {:?}", report.error)
+    };
     assert_eq!((theirs.verdict, &theirs.error), (report.verdict, &report.error));
     report
 }
@@ -135,7 +142,8 @@ pub fn assert_passed(report: &Report) {
 /// The detail of a check that must have failed the run.
 #[track_caller]
 pub fn failure<'a>(report: &'a Report, name: &str) -> &'a str {
-    let check: &Check = report.checks.iter().find(|check| check.name == name).unwrap_or_else(|| panic!("{report:#?}"));
+    let check: &Check =
+        report.checks.iter().find(|check| check.name == name).unwrap_or_else(|| panic!("{report:#?}"));
     assert_eq!((check.status, report.verdict), (Status::Fail, Verdict::Fail), "{:#?}", report.checks);
     &check.detail
 }

@@ -12,12 +12,17 @@ fn shapes() -> impl Strategy<Value = (Transfer, u32)> {
     let ops = prop::sample::select(vec![Op::Send, Op::Write, Op::Read]);
     let sizes = prop_oneof![1..12u64, 12..3000u64];
     let depths = prop::option::of((1..40u32, 1..40u32));
-    (ops, sizes, 1..700u64, depths, 1..4u32, 1..3u32, any::<[bool; 3]>()).prop_map(|(op, size, count, depths, qps, threads, flags)| {
-        let [verify, bidirectional, warms_up] = flags;
-        let (depth, batch) = depths.map(|(a, b)| (a.max(b), a.min(b))).unzip();
-        let warmup = Some(Amount::Count(if warms_up { 37 } else { 0 }));
-        (Transfer { depth, batch, qps, verify, bidirectional, warmup, ..transfer(op, size, count) }, threads)
-    })
+    (ops, sizes, 1..700u64, depths, 1..4u32, 1..3u32, any::<[bool; 3]>()).prop_map(
+        |(op, size, count, depths, qps, threads, flags)| {
+            let [verify, bidirectional, warms_up] = flags;
+            let (depth, batch) = depths.map(|(a, b)| (a.max(b), a.min(b))).unzip();
+            let warmup = Some(Amount::Count(if warms_up { 37 } else { 0 }));
+            (
+                Transfer { depth, batch, qps, verify, bidirectional, warmup, ..transfer(op, size, count) },
+                threads,
+            )
+        },
+    )
 }
 
 fn assert_exact(plan: &Plan, messages_per_operation: u64) {
@@ -25,7 +30,10 @@ fn assert_exact(plan: &Plan, messages_per_operation: u64) {
     assert_passed(&report);
     let point = &report.points[0];
     assert_eq!(Amount::Count(point.operations), transfer.amount);
-    assert_eq!(point.verified_bytes, transfer.verify.then_some(point.operations * point.size * messages_per_operation));
+    assert_eq!(
+        point.verified_bytes,
+        transfer.verify.then_some(point.operations * point.size * messages_per_operation)
+    );
     assert_eq!(point.intervals.iter().map(|it| it.operations).sum::<u64>(), point.operations);
     assert!(point.latency_ns.as_ref().is_none_or(|latency| latency.samples == point.operations));
 }
@@ -95,14 +103,17 @@ proptest! {
 
 #[test]
 fn ping_and_lifecycle_keep_the_rules() {
-    for test in [Test::Ping(Ping { sizes: vec![1, 5000], ..Ping::default() }), Test::Lifecycle(Lifecycle::default())] {
+    for test in
+        [Test::Ping(Ping { sizes: vec![1, 5000], ..Ping::default() }), Test::Lifecycle(Lifecycle::default())]
+    {
         assert_passed(&run(&Plan { port: Some(9971), ..over_shm(test) }, cxgb4(), cxgb4()));
     }
 }
 
 #[test]
 fn what_exceeds_cxgb4s_limits_is_refused_before_the_run() {
-    let report = run(&over_shm(Test::Bandwidth(Transfer { sges: 2, ..transfer(Op::Read, 64, 10) })), cxgb4(), cxgb4());
+    let report =
+        run(&over_shm(Test::Bandwidth(Transfer { sges: 2, ..transfer(Op::Read, 64, 10) })), cxgb4(), cxgb4());
     assert_eq!(report.verdict.exit_status(), 3);
     assert!(report.error.unwrap().message.starts_with("2 segments in a read"));
 }

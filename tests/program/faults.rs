@@ -1,0 +1,125 @@
+//! Peers that die or freeze, signals, and outputs that cannot be written.
+
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// The promise, with `--timeout 1`.
+const LIMIT: Duration = Duration::from_secs(3);
+/// Each is long in one phase: connecting, warming up, measuring, or making and closing connections.
+const PHASES: [&str; 6] = [
+    "latency -s 1..64,1..64,1..64,1..64,1..64,1..64 --qps 2000 -n 1",
+    "latency --warmup 500s",
+    "bandwidth --op write -D 500",
+    "latency --op send -D 500",
+    "churn -D 500 --rebind-every 50",
+    "transaction -D 500",
+];
+
+fn client(server: &Server, test: &str) -> Process {
+    let client = start(&format!("rbench {test} {} --transport shm --timeout 1 --json", server.at));
+    client.await_measuring();
+    client
+}
+
+#[test]
+fn a_server_that_dies_or_freezes_in_any_phase_ends_the_run_in_time() {
+    for test in PHASES {
+        for (signal, cause) in
+            [(Signal::KILL, "closed the control channel"), (Signal::STOP, "has been silent")]
+        {
+            let server = serve("rbench server");
+            let (client, struck) = (client(&server, test), Instant::now());
+            server.process.signal(signal);
+            let report = client.wait().report(1);
+            assert!(struck.elapsed() < LIMIT, "{test}");
+            assert_contains(report["error"]["message"].as_str().unwrap(), cause);
+            let measured =
+                report["points"][0]["operations"].as_u64().or(report["connections"]["established"].as_u64());
+            assert!(measured > Some(0) || !test.contains("-D"), "{report:#}");
+        }
+    }
+}
+
+#[test]
+fn a_client_that_dies_or_freezes_leaves_nothing_on_the_server() {
+    let server = serve("rbench server");
+    let holdings = || ["fd", "task"].map(|folder| server.process.count(folder));
+    let before = holdings();
+    for test in PHASES {
+        for signal in [Signal::KILL, Signal::STOP] {
+            let (client, struck) = (client(&server, test), Instant::now());
+            client.signal(signal);
+            until("the server to let go", || (holdings() == before).then_some(()));
+            assert!(struck.elapsed() < LIMIT, "{test}");
+        }
+    }
+    check(&report(&format!("rbench churn {} --transport shm", server.at), 0), "no_leaks", "pass");
+}
+
+#[test]
+fn a_signal_gives_status_130_with_what_was_measured_in_every_output() {
+    let folder = tempfile::tempdir().unwrap();
+    for signal in [Signal::INT, Signal::TERM] {
+        let client = start(&format!(
+            "rbench latency --transport shm -D 500 --json -o {0}/a.json -o {0}/b.json",
+            folder.path().display()
+        ));
+        client.await_measuring();
+        client.signal(signal);
+        let ended = client.wait();
+        assert!(number(&ended.report(130)["points"][0]["latency_ns"]["samples"]) > 0.0);
+        assert!(
+            ["a.json", "b.json"]
+                .iter()
+                .all(|name| fs::read_to_string(folder.path().join(name)).unwrap() == ended.stdout)
+        );
+    }
+}
+
+#[test]
+fn a_server_that_is_stopped_tells_its_client_why() {
+    let server = serve("rbench server");
+    let client = client(&server, "latency -D 500");
+    server.process.signal(Signal::TERM);
+    assert_eq!(client.wait().report(1)["error"]["message"], "the server was interrupted");
+    server.process.wait().expect(0, "the server was interrupted");
+}
+
+#[test]
+fn a_closed_stdout_loses_no_file_and_ends_an_endless_ping() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("result.json");
+    let ended = run(&format!(
+        "rbench latency --transport shm -D 0.2 -o {} | true; exit ${{PIPESTATUS[0]}}",
+        file.display()
+    ));
+    assert_eq!((ended.status, ended.stderr.as_str()), (0, ""));
+    assert_contains(&fs::read_to_string(file).unwrap(), r#""verdict": "pass""#);
+    run("rbench ping --transport shm -v -D 500 | head -n 1; exit ${PIPESTATUS[0]}").expect(130, "round 1:");
+    run("rbench ping --transport shm >/dev/full").expect(3, "cannot write to standard output");
+}
+
+#[test]
+fn an_unwritable_file_is_found_first_and_a_full_disk_keeps_the_earlier_one() {
+    run("rbench latency -D 500 -o /no/such/folder/result.json").expect(2, "cannot write");
+    let (folder, server) = (tempfile::tempdir().unwrap(), serve("rbench server"));
+    let file = folder.path().join("result.json");
+    fs::write(&file, "earlier").unwrap();
+    // A limit on the size of files fails a write as a full disk does. Pipes are not subject to it.
+    let full = format!(
+        "(trap '' XFSZ; ulimit -f 1; rbench ping {} --transport tcp -o {}) 2>&1 | cat; exit ${{PIPESTATUS[0]}}",
+        server.at,
+        file.display()
+    );
+    run(&full).expect(3, "an earlier file is unchanged").expect(3, "PASS");
+    assert_eq!(
+        (fs::read_to_string(&file).unwrap().as_str(), fs::read_dir(folder.path()).unwrap().count()),
+        ("earlier", 1)
+    );
+}

@@ -1,0 +1,234 @@
+//! Runs the rbench program as a user would.
+
+// Each test program uses a part of this.
+#![allow(dead_code)]
+
+use std::{
+    fs,
+    io::Read,
+    path::PathBuf,
+    process::{Child, Command, Stdio},
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::NamedTempFile;
+
+/// Only so that a hang fails its test. Nothing here measures speed.
+const PATIENCE: Duration = Duration::from_secs(if cfg!(test) { 40 } else { 600 });
+pub const RBENCH: &str = env!("CARGO_BIN_EXE_rbench");
+
+pub fn script(name: &str) -> PathBuf {
+    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("scripts").join(name)
+}
+
+pub fn until<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
+    let began = Instant::now();
+    loop {
+        if let Some(found) = ready() {
+            return found;
+        }
+        assert!(began.elapsed() < PATIENCE, "waited in vain for {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A line of bash, in which `rbench` is the program under test and `mock` the mock NIC. A line that
+/// is one command becomes that command's process.
+pub struct Process {
+    child: Child,
+    outputs: [NamedTempFile; 2],
+    line: String,
+}
+
+pub fn start(line: &str) -> Process {
+    let outputs = [(); 2].map(|()| NamedTempFile::new().unwrap());
+    let mock = script("mocknic/mocknic");
+    let word = |word| match word {
+        "rbench" => format!("'{RBENCH}'"),
+        "mock" => format!("'{}'", mock.display()),
+        other => other.to_owned(),
+    };
+    let mut command = Command::new("bash");
+    command.arg("-c").arg(line.split(' ').map(word).collect::<Vec<_>>().join(" ")).env_remove("RBENCH_TOKEN");
+    let child = command
+        .stdin(Stdio::null())
+        .stdout(outputs[0].reopen().unwrap())
+        .stderr(outputs[1].reopen().unwrap())
+        .spawn();
+    Process { child: child.unwrap(), outputs, line: line.to_owned() }
+}
+
+pub fn run(line: &str) -> Ended {
+    start(line).wait()
+}
+
+/// The JSON of a command that must end with `status`.
+#[track_caller]
+pub fn report(line: &str, status: i32) -> Value {
+    run(&format!("{line} --json")).report(status)
+}
+
+impl Process {
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    fn output(&self, stream: usize) -> String {
+        let mut bytes = Vec::new();
+        self.outputs[stream].reopen().unwrap().read_to_end(&mut bytes).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// The last line of standard error that has `words`, once there is one.
+    pub fn logged(&self, words: &str) -> String {
+        until(words, || {
+            self.output(1)
+                .split_inclusive('\n')
+                .rfind(|line| line.contains(words) && line.ends_with('\n'))
+                .map(|line| line.trim().into())
+        })
+    }
+
+    /// The entries of a folder of `/proc/PID`.
+    pub fn count(&self, folder: &str) -> usize {
+        fs::read_dir(format!("/proc/{}/{folder}", self.id())).unwrap().count()
+    }
+
+    pub fn resident_kib(&self) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok())
+            .unwrap()
+    }
+
+    /// In hundredths of a second.
+    pub fn cpu_time(&self) -> u64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+        stat.rsplit(')')
+            .next()
+            .unwrap()
+            .split_whitespace()
+            .skip(11)
+            .take(2)
+            .map(|ticks| ticks.parse::<u64>().unwrap())
+            .sum()
+    }
+
+    /// Waits until a worker has been spinning for a while.
+    pub fn await_measuring(&self) {
+        until("a worker", || (self.count("task") > 4).then_some(()));
+        let before = self.cpu_time();
+        until("the measurement", || (self.cpu_time() > before + 40).then_some(()));
+    }
+
+    pub fn wait(mut self) -> Ended {
+        let status = until(&self.line.clone(), || self.child.try_wait().unwrap());
+        Ended {
+            status: status.code().unwrap_or(-1),
+            stdout: self.output(0),
+            stderr: self.output(1),
+            line: self.line.clone(),
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+    line: String,
+}
+
+impl Ended {
+    #[track_caller]
+    pub fn expect(&self, status: i32, words: &str) -> &Self {
+        let Self { stdout, stderr, line, .. } = self;
+        assert!(
+            self.status == status && (stdout.contains(words) || stderr.contains(words)),
+            "`{line}` gave {}, wanted {status} and `{words}`\n{stdout}\n{stderr}",
+            self.status
+        );
+        self
+    }
+
+    #[track_caller]
+    pub fn report(&self, status: i32) -> Value {
+        let report: Value = serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"));
+        let verdict = [(0, "pass"), (1, "fail"), (3, "error"), (130, "interrupted")]
+            .into_iter()
+            .find(|it| it.0 == status)
+            .unwrap()
+            .1;
+        assert!(
+            self.status == status && report["verdict"] == verdict,
+            "`{}` gave {}: {:#}\n{:#}",
+            self.line,
+            self.status,
+            report["error"],
+            report["checks"]
+        );
+        report
+    }
+}
+
+/// A standing server, on a free port.
+pub struct Server {
+    pub process: Process,
+    pub port: u16,
+    /// The arguments with which a client reaches it.
+    pub at: String,
+}
+
+/// `line` is the command up to and with any flags of `server`.
+pub fn serve(line: &str) -> Server {
+    serve_at(line, "127.0.0.1")
+}
+
+pub fn serve_at(line: &str, address: &str) -> Server {
+    let process = start(&format!("{line} --bind {address} --control-port 0"));
+    let port = process.logged("listening on").rsplit(':').next().unwrap().parse().unwrap();
+    Server { process, port, at: format!("{address} --control-port {port}") }
+}
+
+/// The detail of a check that must have `status`.
+#[track_caller]
+pub fn check<'a>(report: &'a Value, name: &str, status: &str) -> &'a str {
+    let found = report["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|check| check["name"] == name && check["status"] == status);
+    found.unwrap_or_else(|| panic!("no {status} of {name}: {:#}", report["checks"]))["detail"]
+        .as_str()
+        .unwrap()
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, words: &str) {
+    assert!(text.contains(words), "`{words}` is not in: {text}");
+}
+
+#[track_caller]
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
+}
+
+pub fn has_warning(report: &Value, kind: &str) -> bool {
+    report["warnings"].as_array().unwrap().iter().any(|warning| warning["kind"] == kind)
+}
