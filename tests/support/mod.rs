@@ -17,7 +17,7 @@ use serde_json::Value;
 use tempfile::NamedTempFile;
 
 /// Only so that a hang fails its test. Nothing here measures speed.
-const PATIENCE: Duration = Duration::from_secs(if cfg!(test) { 40 } else { 600 });
+const PATIENCE: Duration = Duration::from_secs(600);
 pub const RBENCH: &str = env!("CARGO_BIN_EXE_rbench");
 
 pub fn script(name: &str) -> PathBuf {

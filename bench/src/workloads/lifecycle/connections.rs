@@ -72,6 +72,7 @@ pub(super) fn data_before_established<T: Transport>(rig: &mut Rig<'_, '_, T>) ->
     let id = rig.connect(&mut door)?;
     rig.reads_events = true;
     rig.expect(id, "ESTABLISHED", |story| story.established.is_some())?;
+    rig.meet::<()>(&())?;
     rig.exchange(id).and_then(|()| rig.hang_up(id)).and_then(|()| held())
 }
 

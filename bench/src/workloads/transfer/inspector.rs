@@ -17,22 +17,25 @@ pub(super) struct Inspector<'a> {
     epoch: u32,
     /// For each link, what the target of its atomics must hold.
     words: Vec<u64>,
+    /// For each link, the turn with which the pass begins. Messages are numbered from there.
+    pub first_turns: Vec<u64>,
 }
 
 impl<'a> Inspector<'a> {
     pub fn new(worker: &Worker<'_>, geometry: &'a Geometry) -> Self {
         let (verifier, side, first_stream) =
             (worker.verifier(), worker.side, (worker.index * geometry.links) as u32);
-        Self { geometry, verifier, side, first_stream, epoch: 0, words: vec![0; geometry.links] }
+        Self { geometry, verifier, side, first_stream, epoch: 0, words: vec![0; geometry.links], first_turns: vec![0; geometry.links] }
     }
 
-    fn stamp(&self, author: Side, link: usize, sequence: u64) -> Stamp {
+    fn stamp(&self, author: Side, link: usize, turn: u64) -> Stamp {
+let sequence = turn.wrapping_sub(self.first_turns[link]);
         Stamp { author, stream: self.first_stream + link as u32, epoch: self.epoch, sequence }
     }
 
     /// What a READ fetches never changes, so it belongs to no pass.
     fn source_stamp(&self, author: Side, link: usize, turn: u64) -> Stamp {
-        Stamp { epoch: 0, ..self.stamp(author, link, turn % self.geometry.slots as u64) }
+        Stamp { epoch: 0, sequence: turn % self.geometry.slots as u64, ..self.stamp(author, link, turn) }
     }
 
     /// On the target of READs, before they start.
@@ -72,7 +75,7 @@ impl<'a> Inspector<'a> {
                 ring,
                 buffer,
                 self.source_stamp(self.side.other(), link, turn),
-                (op.name(), turn),
+                (op.name(), turn - self.first_turns[link]),
             );
             return;
         }

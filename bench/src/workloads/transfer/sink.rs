@@ -95,6 +95,7 @@ impl<'a, Q: Queue, const VERIFY: bool> Sink<'a, Q, VERIFY> {
                 self.inspector.begin_measuring();
                 for (number, lane) in self.lanes.iter_mut().enumerate() {
                     lane.0 = turns(self.budget, self.geometry, number).start;
+                    self.inspector.first_turns[number] = lane.0;
                 }
                 self.arrived = 0;
                 meter.get_ready();

@@ -121,6 +121,7 @@ impl<'a, Q: Queue, const VERIFY: bool> Source<'a, Q, VERIFY> {
             if self.geometry.is_paced() { (group, 0) } else { (u64::MAX, 2 * Budget::ENDLESS) };
         for (number, lane) in self.lanes.iter_mut().enumerate() {
             let Range { start, end } = turns(budget, self.geometry, number);
+            self.inspector.first_turns[number] = start;
             let (first_batch, left_out) = (start / batch, start % batch);
             lane.next_chain = lane.chains.start + first_batch as usize % lane.chains.len();
             (lane.posted, lane.completed, lane.end) = (start - left_out, start - left_out, end);
