@@ -102,6 +102,10 @@ fn a_closed_stdout_loses_no_file_and_ends_an_endless_ping() {
     assert_eq!((ended.status, ended.stderr.as_str()), (0, ""));
     assert_contains(&fs::read_to_string(file).unwrap(), r#""verdict": "pass""#);
     run("rbench ping --transport shm -v -D 500 | head -n 1; exit ${PIPESTATUS[0]}").expect(130, "round 1:");
+    run(
+        "rbench ping --transport shm -v -n 20000 --timeout 0.5 | (sleep 2; tail -n 1); exit ${PIPESTATUS[0]}",
+    )
+    .expect(0, "PASS");
     run("rbench ping --transport shm >/dev/full").expect(3, "cannot write to standard output");
 }
 

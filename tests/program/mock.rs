@@ -145,6 +145,10 @@ fn a_failing_nic_gives_one_cause_on_both_hosts_and_the_server_goes_on() {
             let report = report(&format!("mock {fault} rbench {test} {} -D 500 --timeout 0.5", server.at), 1);
             let error = &report["error"];
             assert_contains(error["message"].as_str().unwrap(), cause);
+            assert_eq!(
+                error["hint"].as_str().unwrap().contains("The server: mock0:1, GID 0 fe80::1 (ib), MTU 4096"),
+                cause.contains("status")
+            );
             assert!(
                 number(&report["points"][0]["operations"]) > 1000.0 && report["server"]["gid"].is_string()
             );

@@ -149,6 +149,11 @@ fn runs_at_once_get_their_own_cores_or_say_that_they_shared_and_raise_no_false_a
     let [first, second] = both("--cores 0,1");
     assert!(first["client"]["cores"] != second["client"]["cores"] && !has_warning(&first, "shared_cores"));
     assert!(both("--cores 0").iter().all(|report| has_warning(report, "shared_cores")));
+    let alone = |cores| start(&format!("rbench bandwidth --transport shm -D 2 --json --cores {cores}"));
+    let other_process = alone("0");
+    other_process.await_measuring();
+    assert_eq!(alone("0,1").wait().report(0)["client"]["cores"], serde_json::json!([1]));
+    drop(other_process);
     let churns = [9976, 9977]
         .map(|port| start(&format!("rbench churn {} --transport shm -D 1 --port {port} --json", server.at)));
     churns

@@ -100,7 +100,7 @@ pub fn choose(wishes: &Wishes, demand: Demand<'_>, client: &Offer, server: &Offe
     let pairs = near.iter().flat_map(|near| far.iter().map(move |far| Pair { near, far }));
     let best = pairs
         .filter(Pair::is_compatible)
-        .min_by_key(|pair| pair.rank(wishes, client, server))
+        .min_by_key(|pair| pair.rank(wishes, demand, client, server))
         .ok_or_else(|| nothing_in_common(&near, &far))?;
     let connect = best.connect_mode(wishes.connect, demand)?;
     Ok(Route { fabric: best.near.fabric, connect, client: best.near.end(), server: best.far.end() })
@@ -249,7 +249,7 @@ impl Pair<'_> {
     }
 
     /// Lowest is best.
-    fn rank(&self, wishes: &Wishes, client: &Offer, server: &Offer) -> impl Ord + use<> {
+    fn rank(&self, wishes: &Wishes, demand: Demand<'_>, client: &Offer, server: &Offer) -> impl Ord + use<> {
         let (near, far) = (self.near, self.far);
         let same_machine = client.inventory.is_same_machine(&server.inventory);
         let is_control = |it: &Attachment<'_>, offer: &Offer| it.ip == Some(offer.control.ip());
@@ -259,11 +259,13 @@ impl Pair<'_> {
         let reachable = (!self.is_adjacent(same_machine), same_machine && !is_loop);
         let address_quality = (near.ip.is_some_and(is_link_local), near.ip.is_some_and(|ip| ip.is_ipv6()));
         let wants_cm = wishes.connect != Some(ConnectMode::Direct);
+        let needs_cm = wishes.connect == Some(ConnectMode::Cm) || matches!(demand, Demand::CmWherePresent(_));
         let cm_first = (wants_cm && !self.suits_cm(), wants_cm && !self.has_cm());
         let leaves_named_device =
             wishes.device.is_some() && same_machine && !is_loop && wishes.server_device.is_none();
         (
             leaves_named_device,
+            needs_cm && !self.has_cm(),
             off_route.0 || off_route.1,
             reachable,
             off_route,

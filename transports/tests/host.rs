@@ -17,7 +17,8 @@ fn counters_are_found_where_each_driver_keeps_them() {
     };
     let read = || counters::read(&Sysfs::at(root.path()), &PortName { device: "nic".into(), number: 1 });
     ["hw_counters/ip4RetransSegs", "ports/1/counters/symbol_error", "ports/1/hw_counters/lifespan"]
-        .into_iter().for_each(|path| write(path, "10\n"));
+        .into_iter()
+        .for_each(|path| write(path, "10\n"));
     let before = read();
     write("hw_counters/ip4RetransSegs", "14\n");
     write("ports/1/counters/symbol_error", "3\n");

@@ -190,3 +190,20 @@ fn what_is_not_there_is_refused_with_what_is() {
     );
     assert!(message([&roce, &iwarp], wish(Shm)).contains("within one machine"));
 }
+
+#[test]
+fn churn_prefers_the_port_that_has_rdma_cm() {
+    let ports = |ip| {
+        vec![
+            port("ib0", LinkLayer::Infiniband, &[], None),
+            port("ib1", LinkLayer::Infiniband, &[ip], Some(Ib)),
+        ]
+    };
+    let hosts = [host("a", MANAGEMENT[0], ports("192.0.2.1")), host("b", MANAGEMENT[1], ports("192.0.2.2"))];
+    assert!(
+        choice(&hosts, Wishes::default(), Demand::CmWherePresent("churn"))
+            .unwrap()
+            .starts_with("ib Cm: ib1:1")
+    );
+    assert!(choice(&hosts, Wishes::default(), Demand::Nothing).unwrap().starts_with("ib Direct: ib0:1"));
+}

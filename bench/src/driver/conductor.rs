@@ -49,8 +49,7 @@ pub(super) fn conduct(run: &Arc<Run>, layer: &impl Layer) -> Result<()> {
     run.findings().host.clock = Some(clock);
     let device = end.port.as_ref().map(|port| port.device.as_str());
     let baseline = plan.test.audits_leaks().then(|| Baseline::take(device));
-    let counters_before = read_counters(run);
-    let conductor = Conductor { run, gauge: &gauge, baseline };
+    let conductor = Conductor { run, gauge: &gauge, baseline, counters_before: read_counters(run) };
     guard(run, || match (fabric, run.route.connect) {
         (Fabric::Shm, _) => conductor.choose_workload(layer.wrap(Shm::new(plan.tuning.backing))),
         (Fabric::Tcp, _) => conductor.choose_workload(layer.wrap(Tcp::new(plan.tuning.backing))),
@@ -62,9 +61,6 @@ pub(super) fn conduct(run: &Arc<Run>, layer: &impl Layer) -> Result<()> {
         )?)),
         _ => conductor.choose_workload(layer.wrap(Verbs::with_cm(fabric, end, &plan.tuning)?)),
     });
-    gauge.step("read the counters");
-    let moved = counters::change(&counters_before, &read_counters(run));
-    run.findings().host.counters = (!moved.is_empty()).then_some(moved);
     gauge.set_waiting(true);
     Ok(())
 }
@@ -84,6 +80,7 @@ struct Conductor<'a> {
     run: &'a Arc<Run>,
     gauge: &'a Gauge,
     baseline: Option<Baseline>,
+    counters_before: counters::Counters,
 }
 
 impl Conductor<'_> {
@@ -134,7 +131,11 @@ impl Conductor<'_> {
         for (index, seat) in seating.seats.iter().cloned().enumerate() {
             let (gauge, bell) = (run.new_gauge(), run.new_bell()?);
             gauge.step("start a worker");
-            let dock = Dock::new(Arc::clone(&transport), gate.add_worker(bell.clone()), bell);
+            let dock = Dock::new(
+                Arc::clone(&transport),
+                gate.add_worker(bell.clone(), stations[index].connections),
+                bell,
+            );
             let (workload, crew) = (Arc::clone(&workload), Arc::clone(&crew));
             threads.push(spawn(run, format!("worker-{index}"), move |run| {
                 work(&*workload, Worker::new(index, run, &crew, &gauge, seat, dock.sleeps_soundly()), dock);
@@ -143,6 +144,11 @@ impl Conductor<'_> {
         drop(transport);
         guard(run, || gate.serve(&requests, threads.len()));
         run.findings().host.shared_cores = seating.shared_cores();
+        drop(seating);
+        // Before any teardown is waited for: after a failure, that may outlast the report.
+        self.gauge.step("read the counters");
+        let moved = counters::change(&self.counters_before, &read_counters(run));
+        run.findings().host.counters = (!moved.is_empty()).then_some(moved);
         self.gauge.step("close the device");
         drop(gate);
         guard(run, || run.check().and_then(|()| self.audit(&crew)));

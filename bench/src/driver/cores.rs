@@ -2,6 +2,10 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    os::{
+        linux::net::SocketAddrExt,
+        unix::net::{SocketAddr, UnixListener},
+    },
     sync::{
         Arc, Mutex,
         atomic::{AtomicU32, Ordering::Relaxed},
@@ -33,6 +37,17 @@ struct Usage {
     spinners: AtomicU32,
     /// How often a spinner has come to find another here.
     collisions: AtomicU32,
+    /// Tells the host's other rbench processes, for as long as anyone here spins on the core.
+    lease: Mutex<Option<UnixListener>>,
+}
+
+/// An abstract socket, which the kernel frees however its process ends.
+fn lease(core: usize) -> std::io::Result<UnixListener> {
+    UnixListener::bind_addr(&SocketAddr::from_abstract_name(format!("rbench-core-{core}"))?)
+}
+
+fn is_leased(core: usize) -> bool {
+    lease(core).is_err_and(|cause| cause.kind() == std::io::ErrorKind::AddrInUse)
 }
 
 #[derive(Clone)]
@@ -63,21 +78,25 @@ impl Seat {
 struct Claim {
     seat: Seat,
     collisions_before: u32,
+    /// Two where another process spins there too.
+    weight: u32,
 }
 
 impl Claim {
-    fn new(seat: Seat) -> Self {
-        let collisions_before = seat.usage.collisions.load(Relaxed);
-        if seat.usage.spinners.fetch_add(1, Relaxed) > 0 {
+    fn new(seat: Seat, has_stranger: bool) -> Self {
+        let (collisions_before, weight) = (seat.usage.collisions.load(Relaxed), 1 + u32::from(has_stranger));
+        if seat.usage.spinners.fetch_add(weight, Relaxed) > 0 || has_stranger {
             seat.usage.collisions.fetch_add(1, Relaxed);
         }
-        Self { seat, collisions_before }
+        Self { seat, collisions_before, weight }
     }
 }
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.seat.usage.spinners.fetch_sub(1, Relaxed);
+        if self.seat.usage.spinners.fetch_sub(self.weight, Relaxed) == self.weight {
+            *lock(&self.seat.usage.lease) = None;
+        }
     }
 }
 
@@ -89,6 +108,14 @@ pub(super) struct Seating {
 }
 
 impl Seating {
+    /// Shows the host's other rbench processes which cores are taken.
+    fn publish(&self) {
+        for Claim { seat, .. } in &self.claims {
+            let mut held = lock(&seat.usage.lease);
+            *held = held.take().or_else(|| lease(seat.core).ok());
+        }
+    }
+
     /// The cores on which a worker of this run has had to share, at any time.
     pub fn shared_cores(&self) -> Vec<usize> {
         let shared = self
@@ -138,11 +165,24 @@ impl Wish {
 
 impl Cores {
     /// Gives each worker the emptiest core; among equals, one near the NIC whose sibling is free.
-    fn seat(&self, wish: &Wish, claims: &mut Vec<Claim>) -> Result<Vec<Seat>> {
+    fn seat(
+        &self,
+        wish: &Wish,
+        claims: &mut Vec<Claim>,
+        is_leased: impl Fn(usize) -> bool,
+    ) -> Result<Vec<Seat>> {
         let mut table = lock(&self.0);
         let candidates = &wish.candidates[..wish.candidates.len().min(MOST_CPUS)];
+        let is_ours = |id: &usize| table.get(id).is_some_and(|usage| lock(&usage.lease).is_some());
+        let strangers: BTreeSet<_> =
+            candidates.iter().map(|it| it.id).filter(|id| !is_ours(id) && is_leased(*id)).collect();
         let mut seat_one = |spins: bool| {
-            let load = |id| table.get(&id).map_or(0, |usage| usage.spinners.load(Relaxed));
+            let load = |id| {
+                table
+                    .get(&id)
+                    .map_or(0, |usage| usage.spinners.load(Relaxed))
+                    .max(strangers.contains(&id).into())
+            };
             let mut core_loads = BTreeMap::<usize, u32>::new();
             candidates.iter().for_each(|it| *core_loads.entry(it.physical_core).or_default() += load(it.id));
             let best = candidates
@@ -150,7 +190,7 @@ impl Cores {
                 .min_by_key(|it| (load(it.id), it.is_far_from_nic, core_loads[&it.physical_core]));
             let core = best.ok_or_else(|| Error::unavailable("pin a worker", "no core is allowed"))?.id;
             let seat = Seat { core, usage: Arc::clone(table.entry(core.min(MOST_CPUS)).or_default()) };
-            claims.extend(spins.then(|| Claim::new(seat.clone())));
+            claims.extend(spins.then(|| Claim::new(seat.clone(), strangers.contains(&core))));
             Ok(seat)
         };
         wish.spins.iter().map(|spins| seat_one(*spins)).collect()
@@ -166,12 +206,14 @@ pub(super) fn seat(run: &Run, stations: &[Station]) -> Result<Seating> {
     let wish = Wish::new(named, nic_node, stations);
     let mut seating = Seating::default();
     if !session.client.inventory.is_same_machine(&session.server.inventory) {
-        seating.seats = session.cores.seat(&wish, &mut seating.claims)?;
+        seating.seats = session.cores.seat(&wish, &mut seating.claims, is_leased)?;
+        seating.publish();
     } else if side == Side::Server {
         let mut theirs: Wish = run.swap("wish", &())?;
         theirs.spins.truncate(stations.len());
-        let granted = session.cores.seat(&theirs, &mut seating.claims)?;
-        seating.seats = session.cores.seat(&wish, &mut seating.claims)?;
+        let granted = session.cores.seat(&theirs, &mut seating.claims, is_leased)?;
+        seating.seats = session.cores.seat(&wish, &mut seating.claims, is_leased)?;
+        seating.publish();
         run.swap::<()>(
             "seats",
             &granted.iter().map(|seat| (seat.core, seat.is_shared())).collect::<Vec<_>>(),
@@ -209,7 +251,7 @@ mod tests {
 
     fn seat(cores: &Cores, wish: &Wish) -> (Vec<usize>, Seating) {
         let mut seating = Seating::default();
-        seating.seats = cores.seat(wish, &mut seating.claims).unwrap();
+        seating.seats = cores.seat(wish, &mut seating.claims, |_| false).unwrap();
         (seating.seats.iter().map(|seat| seat.core).collect(), seating)
     }
 

@@ -28,7 +28,7 @@ pub(super) type Request<T> = (Ticket, <T as Transport>::Incoming);
 pub(super) struct Gate<'a, T: Transport> {
     /// Only a server has one.
     listener: Option<T::Listener>,
-    workers: Vec<(mpsc::Sender<Request<T>>, Bell)>,
+    workers: Vec<(mpsc::SyncSender<Request<T>>, Bell)>,
     transport: Arc<T>,
     address: SocketAddr,
     bell: Bell,
@@ -63,8 +63,9 @@ impl<'a, T: Transport> Gate<'a, T> {
         self.listener = None;
     }
 
-    pub fn add_worker(&mut self, bell: Bell) -> mpsc::Receiver<Request<T>> {
-        let (sender, receiver) = mpsc::channel();
+    /// No more requests wait for a worker than it can have in flight, as each holds a descriptor or an id.
+    pub fn add_worker(&mut self, bell: Bell, connections: u64) -> mpsc::Receiver<Request<T>> {
+        let (sender, receiver) = mpsc::sync_channel(connections.min(BACKLOG.into()) as usize + 16);
         self.workers.push((sender, bell));
         receiver
     }
@@ -110,8 +111,8 @@ impl<'a, T: Transport> Gate<'a, T> {
         let ticket = Ticket::read(incoming.data(), &self.run.session.key);
         match ticket.and_then(|ticket| Some((ticket, self.workers.get(usize::from(ticket.worker))?))) {
             Some((ticket, (worker, bell))) => {
-                // A worker that has finished refuses it by dropping it.
-                let _ = worker.send((ticket, incoming));
+                // If the worker has no room or has finished, dropping the request refuses it.
+                let _ = worker.try_send((ticket, incoming));
                 bell.ring();
             }
             // Whether a stranger gets its answer is no concern of the run.

@@ -2,7 +2,8 @@
 //!
 //! | Thread | Job | May block in a driver |
 //! |---|---|---|
-//! | `supervisor` (the caller's) | heartbeats, deadlines, progress, the report | never |
+//! | the caller's | passes updates to the observer; the report | never |
+//! | `supervisor` | heartbeats and deadlines | never |
 //! | reader | hands out the peer's messages | never |
 //! | `conductor` | opens the transport, listens, starts the workers, audits | yes |
 //! | `worker`s | the workload | yes |

@@ -13,8 +13,8 @@ const BYTES_PER_REQUEST: u64 = 256;
 const BYTES_PER_CONNECTION: u64 = 16 << 10;
 /// Stack and histograms.
 const BYTES_PER_THREAD: u64 = 2 << 20;
-/// A worker's bell, event channel, completion channel or epoll, and shared ring.
-const DESCRIPTORS_PER_THREAD: u64 = 4;
+/// A worker's bell, event channel, completion channel or epoll, shared ring, and the leases on cores.
+const DESCRIPTORS_PER_THREAD: u64 = 6;
 
 /// What one worker needs at its peak.
 #[derive(Clone, Copy, Debug, Default)]

@@ -33,7 +33,8 @@ pub(crate) struct Run {
     findings: Mutex<Findings>,
     pub(super) gauges: Mutex<Vec<Arc<Gauge>>>,
     pub(super) logs: Mutex<Vec<Log>>,
-    pub(super) updates: mpsc::SyncSender<Update>,
+    /// `None` says that the run is over.
+    pub(super) updates: mpsc::SyncSender<Option<Update>>,
     /// Rung at every note and at the stop, for the threads that sleep in the transport.
     pub(super) bells: Mutex<Vec<Bell>>,
     is_stopped: CachePadded<AtomicBool>,
@@ -71,7 +72,7 @@ impl Notes {
 }
 
 impl Run {
-    pub(super) fn new(mut session: Session, route: Route, updates: mpsc::SyncSender<Update>) -> Self {
+    pub(super) fn new(mut session: Session, route: Route, updates: mpsc::SyncSender<Option<Update>>) -> Self {
         let wanted_fabric = session.plan.path.transport;
         session.plan.settle(route.fabric);
         let channel = Arc::clone(&session.channel);

@@ -3,7 +3,7 @@
 use std::{
     io,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, mpsc},
+    sync::{Arc, Mutex, mpsc},
     thread,
     time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
@@ -58,6 +58,7 @@ pub(super) fn supervise(
 ) -> Report {
     let started = SystemTime::now();
     let ((updates, pending), (tell, news)) = (mpsc::sync_channel(4096), mpsc::sync_channel(64));
+    let news = Mutex::new(news);
     let run = Arc::new(Run::new(session, route, updates));
     let (layer, done, heard) = (layer.clone(), tell.clone(), tell.clone());
     let conduct = move |run: &Arc<Run>| {
@@ -69,13 +70,17 @@ pub(super) fn supervise(
     guard(&run, || {
         spawn(&run, "reader".into(), listen).and_then(|_| spawn(&run, "conductor".into(), conduct)).map(drop)
     });
-    let mut watch = Watch::new(&run);
-    while !watch.is_over() {
-        news.recv_timeout(TICK).into_iter().chain(news.try_iter().take(64)).for_each(|news| watch.hear(news));
-        watch.look(interrupt);
-        relay(&run, &pending, observer);
-    }
-    run.session.channel.close();
+    let keep_watch = || Watch::new(&run).keep(&lock(&news), interrupt);
+    // The observer may block, on a full pipe for one, so it gets the caller's thread to itself.
+    let watch = thread::scope(|scope| {
+        let Ok(watcher) = thread::Builder::new().name("supervisor".into()).spawn_scoped(scope, keep_watch)
+        else {
+            return keep_watch();
+        };
+        while relay(&run, &pending, observer) && !watcher.is_finished() {}
+        pending.try_iter().flatten().for_each(&mut *observer);
+        watcher.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    });
     let theirs = watch
         .theirs
         .unwrap_or_else(|| Findings { host: run.blank_host(run.side().other()), ..Findings::default() });
@@ -107,8 +112,11 @@ fn read(run: &Run, tell: &mpsc::SyncSender<News>) -> Result<()> {
     }
 }
 
-fn relay(run: &Run, pending: &mpsc::Receiver<Update>, observer: &mut dyn FnMut(Update)) {
-    pending.try_iter().take(4096).for_each(&mut *observer);
+/// Returns whether the run goes on.
+fn relay(run: &Run, pending: &mpsc::Receiver<Option<Update>>, observer: &mut dyn FnMut(Update)) -> bool {
+    let update = pending.recv_timeout(2 * TICK);
+    let goes_on = !matches!(update, Ok(None));
+    update.into_iter().flatten().for_each(&mut *observer);
     lock(&run.logs).retain(|log| {
         let began = log.began.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64();
         loop {
@@ -127,6 +135,7 @@ fn relay(run: &Run, pending: &mpsc::Receiver<Update>, observer: &mut dyn FnMut(U
     if let Some((label, fraction)) = progress {
         observer(Update::Progress { label, fraction });
     }
+    goes_on
 }
 
 /// A counter, and when it last moved.
@@ -182,6 +191,20 @@ impl<'a> Watch<'a> {
             ours: None,
             theirs: None,
         }
+    }
+
+    fn keep(mut self, news: &mpsc::Receiver<News>, interrupt: &Interrupt) -> Self {
+        while !self.is_over() {
+            news.recv_timeout(TICK)
+                .into_iter()
+                .chain(news.try_iter().take(64))
+                .for_each(|news| self.hear(news));
+            self.look(interrupt);
+        }
+        self.run.session.channel.close();
+        // With a full channel, the caller is not waiting to be woken.
+        let _ = self.run.updates.try_send(None);
+        self
     }
 
     fn is_over(&self) -> bool {

@@ -256,7 +256,15 @@ impl<'a> Worker<'a> {
 
     /// Blocks while the observer is far behind, so it is not for the measuring loops.
     pub fn report(&self, update: Update) {
-        // The supervisor leaves only after the run has stopped.
-        self.waiting(|| drop(self.run.updates.send(update)));
+        let mut update = Some(update);
+        while let Err(mpsc::TrySendError::Full(refused)) = self.run.updates.try_send(update) {
+            if self.run.is_stopped() {
+                return;
+            }
+            // A slow reader is no stall.
+            self.gauge.pulse();
+            update = refused;
+            thread::sleep(Self::LONGEST_SLEEP);
+        }
     }
 }

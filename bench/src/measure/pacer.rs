@@ -15,6 +15,12 @@ pub(crate) trait Pace {
 
     /// Whether a pass that is to end at `deadline` has no more to send at `now`.
     fn is_over(&self, now: Ticks, deadline: Ticks) -> bool;
+
+    /// Where the schedule stands: when the next request is due, and about how many more fall due
+    /// before `deadline`.
+    fn outlook(&self, _deadline: Ticks) -> Option<(Ticks, u64)> {
+        None
+    }
 }
 
 /// A request is due as soon as there is room for it.
@@ -100,5 +106,12 @@ impl Pace for Open {
     #[inline]
     fn is_over(&self, now: Ticks, deadline: Ticks) -> bool {
         self.due() >= deadline || now >= deadline.saturating_add(self.grace)
+    }
+
+    fn outlook(&self, deadline: Ticks) -> Option<(Ticks, u64)> {
+        Some((
+            self.due().min(deadline),
+            (deadline.saturating_sub(self.due()) as f64 / self.mean_gap).ceil() as u64,
+        ))
     }
 }

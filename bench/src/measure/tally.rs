@@ -39,6 +39,8 @@ pub(crate) struct Tally {
     pub arrived: Option<u64>,
     /// Where messages may be lost: how many got no answer, counted where they start.
     pub unanswered: Option<u64>,
+    /// In a timed open loop: how many fell due and were still not sent when it ended.
+    pub unsent: Option<u64>,
 }
 
 fn join<T>(first: Option<T>, second: Option<T>, both: impl FnOnce(T, T) -> T) -> Option<T> {
@@ -74,6 +76,7 @@ impl Tally {
             cpu_seconds: self.cpu_seconds + other.cpu_seconds,
             verification: join(self.verification, other.verification, Verification::merged),
             arrived: join(self.arrived, other.arrived, u64::saturating_add),
+            unsent: join(self.unsent, other.unsent, u64::saturating_add),
             unanswered: join(self.unanswered, other.unanswered, u64::saturating_add),
         }
     }

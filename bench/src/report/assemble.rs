@@ -4,9 +4,9 @@ use std::{collections::BTreeSet, time::SystemTime};
 
 use rbench_transports::{ConnectMode, Op};
 
-use super::{Connections, Point, Report, Verdict};
+use super::{Connections, Host, Point, Report, Verdict};
 use crate::{
-    Failure, Plan,
+    Failure, Plan, Side,
     driver::Findings,
     measure::{Label, Tally},
     plan::Test,
@@ -44,6 +44,7 @@ pub(crate) fn assemble(
         ..Report::empty(plan, started)
     };
     add_link_shares(&mut report);
+    add_ends_to_hint(&mut report);
     make_plan_effective(&mut report);
     report.judge();
     report
@@ -65,6 +66,23 @@ fn add_link_shares(report: &mut Report) {
     }
 }
 
+/// Most failures of a path come from ends that differ, so the two are set side by side.
+fn add_ends_to_hint(report: &mut Report) {
+    let describe = |(side, host): (Side, &Host)| {
+        let nic = host.nic.as_ref()?;
+        let (gid, mtu) = (nic.gids.first(), host.link.as_ref().and_then(|link| link.mtu).unwrap_or(nic.mtu));
+        let gid =
+            gid.map_or(String::new(), |gid| format!(" GID {} {} ({}),", gid.index, gid.value, gid.fabric));
+        Some(format!(". The {side}: {},{gid} MTU {mtu}", nic.name))
+    };
+    let ends: String = report.hosts().filter_map(describe).collect();
+    report
+        .error
+        .iter_mut()
+        .filter(|error| error.message.contains("completion status"))
+        .for_each(|error| error.hint += &ends);
+}
+
 /// Fills in what was chosen for the user, where it was the same throughout.
 fn make_plan_effective(report: &mut Report) {
     let link = report.client.as_ref().and_then(|host| host.link.as_ref());
@@ -72,7 +90,7 @@ fn make_plan_effective(report: &mut Report) {
         report.plan.path.transport = Some(link.transport);
         report.plan.path.connect = Some(link.connect).filter(|mode| *mode != ConnectMode::Socket);
     }
-    let device = |host: &Option<super::Host>| host.as_ref()?.nic.as_ref().map(|nic| nic.name.to_string());
+    let device = |host: &Option<Host>| host.as_ref()?.nic.as_ref().map(|nic| nic.name.to_string());
     (report.plan.path.device, report.plan.path.server_device) =
         (device(&report.client), device(&report.server));
     let is_stream = matches!(report.plan.test, Test::Bandwidth(_));

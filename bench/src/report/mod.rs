@@ -143,9 +143,10 @@ impl Report {
 
     /// Works out the checks, the warnings and the verdict from the facts.
     pub fn judge(&mut self) {
-        let could_not_start = self.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Unavailable);
-        let has_measured = !self.points.is_empty() || self.connections.is_some() || !self.probes.is_empty();
-        if has_measured || !could_not_start {
+        // What a device cannot give after it has given it once is a failure.
+        let could_not_start = self.points.is_empty()
+            && self.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Unavailable);
+        if self.connections.is_some() || !self.probes.is_empty() || !could_not_start {
             (self.checks, self.warnings) = (checks::all(self), warnings::all(self));
         }
         self.verdict = match self.verdict {

@@ -31,6 +31,8 @@ pub struct Point {
     pub first_corruption: Option<String>,
     /// On UC and UD. They are not among `operations`.
     pub lost_operations: Option<u64>,
+    /// In an open loop: those that fell due and were never sent. They are in no percentile.
+    pub unsent_operations: Option<u64>,
     pub shape: Option<Shape>,
     /// The workers' processor time; 100 is one core.
     pub client_cpu_percent: Option<f64>,
@@ -268,6 +270,7 @@ impl Point {
             corrupt_operations: all.verification.as_ref().map(|it| it.corrupt),
             first_corruption: all.verification.and_then(|it| it.first_corruption),
             lost_operations,
+            unsent_operations: all.unsent,
             shape: label.shape,
             client_cpu_percent,
             server_cpu_percent,

@@ -217,13 +217,14 @@ fn of_rates(report: &Report, warnings: &mut Warnings) {
     for point in report.points.iter().filter(|_| report.error.is_none()) {
         // Poisson arrivals fall short by chance, by about the root of their number.
         let tolerance = 0.95 - 4.0 / (point.operations.max(1) as f64).sqrt();
-        if let Some((_, achieved)) =
-            point.offered_per_second.zip(point.ops_per_second).filter(|rates| rates.1 < tolerance * rates.0)
-        {
+        let unsent = point.unsent_operations.unwrap_or(0);
+        let is_short = |(offered, achieved): &(f64, f64)| *achieved < tolerance * offered || unsent > 0;
+        if let Some((_, achieved)) = point.offered_per_second.zip(point.ops_per_second).filter(is_short) {
             let message = format!(
-                "{} reached only {}/s, so its latency is mostly a queue that grew",
+                "{} reached {}/s and ended behind its schedule, with {} requests unsent and in no percentile",
                 point.title(),
-                quantity(achieved)
+                quantity(achieved),
+                count(unsent)
             );
             warnings.add(
                 WarningKind::RateNotSustained,

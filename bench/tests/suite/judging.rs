@@ -36,7 +36,8 @@ fn each_doubt_has_a_typed_warning_with_a_remedy() {
     fn counter(report: &mut Report, name: &str) {
         server(report).counters = Some([(name.into(), 3)].into());
     }
-    let cases: [(WarningKind, fn(&mut Report)); 11] = [
+    type Change = fn(&mut Report);
+    let cases: [(WarningKind, Change); 11] = [
         (RemoteNuma, |it| server(it).remote_cores = vec![9]),
         (SharedCores, |it| server(it).shared_cores = vec![1]),
         (PowerSaving, |it| server(it).governors = vec!["powersave".into()]),

@@ -50,7 +50,10 @@ impl DirectListener {
     }
 
     pub fn next(&mut self, timeout: Duration) -> Option<VerbsIncoming> {
-        let letter = self.mailbox.letters.try_recv().inspect_err(|_| self.bell.sleep(timeout)).ok()?;
+        let Some(letter) = self.mailbox.take() else {
+            self.bell.sleep(timeout);
+            return None;
+        };
         let Body::Request(address, data) = letter.body else { return None };
         let line = Line::new(&self.mailbox, 0, letter.from, Some(Body::Reject(Vec::new())));
         Some(VerbsIncoming {
@@ -205,7 +208,7 @@ impl Connector for DirectConnector {
 
     fn next_event(&mut self, qps: &mut Qps) -> Result<Option<Event>> {
         while self.events.is_empty() {
-            let Ok(letter) = self.mailbox.letters.try_recv() else { break };
+            let Some(letter) = self.mailbox.take() else { break };
             let event = self.open(letter, qps);
             self.events.extend(event);
         }

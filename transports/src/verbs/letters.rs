@@ -1,9 +1,9 @@
 //! The handshakes of direct connections, as letters that someone else carries between the hosts.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     net::Ipv6Addr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,9 @@ use crate::{Bell, Service};
 
 /// The mailbox of the listener. Queues get the numbers above it.
 pub(super) const LISTENER: u32 = 0;
+/// Bounds on what a peer can make this host keep. A worker has at most this many connections to hear of.
+const MOST_UNREAD: usize = 1 << 17;
+const LONGEST_DATA: usize = 256;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Letter {
@@ -54,7 +57,7 @@ pub struct PostOffice {
 
 #[derive(Default)]
 struct Boxes {
-    open: HashMap<u32, (mpsc::Sender<Letter>, Bell)>,
+    open: HashMap<u32, (VecDeque<Letter>, Bell)>,
     last_number: u32,
 }
 
@@ -65,17 +68,19 @@ impl PostOffice {
     }
 
     pub fn deliver(&self, letter: Letter) {
-        let mailbox = self.boxes().open.get(&letter.to.mailbox).cloned();
-        match mailbox {
-            Some((slot, bell)) => {
-                // A mailbox that has just closed needs no more letters.
-                let _ = slot.send(letter);
+        let mut boxes = self.boxes();
+        match (boxes.open.get_mut(&letter.to.mailbox), &letter.body) {
+            (_, Body::Request(_, data) | Body::Accept(_, data) | Body::Reject(data))
+                if data.len() > LONGEST_DATA => {}
+            (Some((letters, bell)), _) if letters.len() < MOST_UNREAD => {
+                letters.push_back(letter);
                 bell.ring();
             }
-            None if matches!(letter.body, Body::Request(..)) => {
+            (_, Body::Request(..)) => {
+                drop(boxes);
                 self.send(letter.to, letter.from, Body::Reject(Vec::new()));
             }
-            None => {}
+            _ => {}
         }
     }
 
@@ -91,7 +96,6 @@ impl PostOffice {
 pub(super) struct Mailbox {
     pub number: u32,
     pub office: Arc<PostOffice>,
-    pub letters: mpsc::Receiver<Letter>,
 }
 
 impl Mailbox {
@@ -109,9 +113,12 @@ impl Mailbox {
     }
 
     fn open(office: &Arc<PostOffice>, number: u32, boxes: &mut Boxes, bell: Bell) -> Self {
-        let (slot, letters) = mpsc::channel();
-        boxes.open.insert(number, (slot, bell));
-        Self { number, office: Arc::clone(office), letters }
+        boxes.open.insert(number, (VecDeque::new(), bell));
+        Self { number, office: Arc::clone(office) }
+    }
+
+    pub fn take(&self) -> Option<Letter> {
+        self.office.boxes().open.get_mut(&self.number)?.0.pop_front()
     }
 }
 

@@ -92,7 +92,7 @@ impl Transport for Verbs {
     fn listen(&self, address: SocketAddr, backlog: u32, bell: Bell) -> Result<VerbsListener> {
         let reject_data = self.0.quirks.reject_data;
         Ok(VerbsListener(match &self.0.post_office {
-            None => Either::Cm(cm::CmListener::new(address, backlog, reject_data, bell)?),
+            None => Either::Cm(cm::CmListener::new(&self.0, address, backlog, bell)?),
             Some(office) => Either::Direct(direct::DirectListener::new(office, address, reject_data, bell)?),
         }))
     }

@@ -1,6 +1,7 @@
 //! Churn's server: accepts each connection, answers its message, and lets it go.
 //!
-//! It goes by completions. ESTABLISHED may come before or after the first message, and is ignored.
+//! It goes by completions. ESTABLISHED may come before or after the first message, and matters only
+//! to a disconnect of the server's own: before it, rdma_cm reports success and tells nobody.
 
 use std::time::Instant;
 
@@ -20,7 +21,8 @@ pub(super) struct Guest {
     stage: Stage,
     arrived: Instant,
     slot: Option<Slot>,
-    has_disconnected: bool,
+    is_established: bool,
+    has_said_goodbye: bool,
 }
 
 /// Whether the guest stays. An error is the cause of its failure.
@@ -29,11 +31,12 @@ type Outcome = std::result::Result<bool, String>;
 pub(super) struct Acceptor<'a, Q> {
     desk: Desk<'a, Q, Guest>,
     guests: usize,
+    most_guests: usize,
 }
 
 impl<'a, Q: Queue> Acceptor<'a, Q> {
-    pub fn new(desk: Desk<'a, Q, Guest>) -> Self {
-        Self { desk, guests: 0 }
+    pub fn new(desk: Desk<'a, Q, Guest>, most_guests: usize) -> Self {
+        Self { desk, guests: 0, most_guests }
     }
 
     pub fn lap<T: Transport<Queue = Q>>(&mut self, worker: &mut Worker<'_>, dock: &Dock<T>) -> Result<()>
@@ -85,8 +88,9 @@ impl<'a, Q: Queue> Acceptor<'a, Q> {
                 self.handle(it.connection, |this, guest| this.on_event(it.connection, it.kind, guest))
             }
             None => {
-                // Without a free slot, the request waits.
-                let Some((ticket, incoming)) = self.desk.free.last().and_then(|_| dock.next_request()) else {
+                // Without room, the request waits.
+                let has_room = !self.desk.free.is_empty() && self.guests < self.most_guests;
+                let Some((ticket, incoming)) = has_room.then(|| dock.next_request()).flatten() else {
                     return Ok(false);
                 };
                 match self.desk.queue.adopt(incoming) {
@@ -102,7 +106,14 @@ impl<'a, Q: Queue> Acceptor<'a, Q> {
         let slot = self.desk.free.pop();
         self.desk.put(
             id,
-            Guest { number, stage: Stage::Connect, arrived: Instant::now(), slot, has_disconnected: false },
+            Guest {
+                number,
+                stage: Stage::Connect,
+                arrived: Instant::now(),
+                slot,
+                is_established: false,
+                has_said_goodbye: false,
+            },
         );
         self.guests += 1;
         self.handle(id, |this, guest| {
@@ -145,21 +156,32 @@ impl<'a, Q: Queue> Acceptor<'a, Q> {
             // Whether the answer arrived is for the client to say: its disconnect may overtake the ACK.
             (SENT, ..) => self.desk.free.extend(guest.slot.take()),
             (GOODBYE, _, None) => {
-                guest.has_disconnected = true;
-                self.desk.queue.disconnect(id).map_err(cause)?;
+                guest.has_said_goodbye = true;
+                return self.see_off(id, guest);
             }
             _ => {}
         }
         Ok(true)
     }
 
-    fn on_event(&mut self, id: ConnectionId, event: EventKind, guest: &Guest) -> Outcome {
+    fn see_off(&mut self, id: ConnectionId, guest: &Guest) -> Outcome {
+        if guest.is_established && guest.has_said_goodbye {
+            self.desk.queue.disconnect(id).map_err(cause)?;
+        }
+        Ok(true)
+    }
+
+    fn on_event(&mut self, id: ConnectionId, event: EventKind, guest: &mut Guest) -> Outcome {
         match event {
-            EventKind::Disconnected if guest.has_disconnected => Ok(false),
+            EventKind::Established(_) => {
+                guest.is_established = true;
+                self.see_off(id, guest)
+            }
+            EventKind::Disconnected if guest.is_established && guest.has_said_goodbye => Ok(false),
             EventKind::Disconnected => self.desk.queue.disconnect(id).map(|()| false).map_err(cause),
             EventKind::Rejected(_) => Ok(false),
             EventKind::Failed(error) => Err(cause(error)),
-            EventKind::Established(_) | EventKind::AddressResolved | EventKind::RouteResolved => Ok(true),
+            EventKind::AddressResolved | EventKind::RouteResolved => Ok(true),
         }
     }
 

@@ -45,6 +45,8 @@ pub(super) struct Dialler<'a, Q> {
     /// The connections that are in a stage.
     active: usize,
     held: VecDeque<ConnectionId>,
+    /// Given up while connecting. On iWARP, a destroy would block until the driver gives up too.
+    parked: Vec<ConnectionId>,
     last_success: Ticks,
     next_sweep: Ticks,
 }
@@ -61,6 +63,7 @@ impl<'a, Q: Queue> Dialler<'a, Q> {
             stages,
             active: 0,
             held: VecDeque::new(),
+            parked: Vec::new(),
             last_success: 0,
             next_sweep: 0,
         }
@@ -111,6 +114,10 @@ impl<'a, Q: Queue> Dialler<'a, Q> {
                 Some(News::Completion(it)) => {
                     self.handle(worker, it.connection, |this, attempt| this.on_completion(&it, attempt))
                 }
+                Some(News::Event(it)) if self.parked.contains(&it.connection) => {
+                    self.parked.retain(|id| *id != it.connection);
+                    self.desk.queue.destroy(it.connection);
+                }
                 Some(News::Event(it)) => {
                     if matches!(it.kind, EventKind::Established(_)) {
                         self.desk.describe_once(worker, it.connection)?;
@@ -140,7 +147,10 @@ impl<'a, Q: Queue> Dialler<'a, Q> {
             .desk
             .find(|attempt| attempt.stage.is_some() && now.saturating_sub(attempt.stage_began) > patience)
         {
-            self.handle(worker, id, |this, _| Err(this.desk.stalled()));
+            self.handle(worker, id, |this, attempt| {
+                this.parked.extend((attempt.stage == Some(Stage::Connect)).then_some(id));
+                Err(this.desk.stalled())
+            });
         }
     }
 
@@ -183,7 +193,9 @@ impl<'a, Q: Queue> Dialler<'a, Q> {
         if matches!(outcome, Ok(Next::Wait)) {
             return self.desk.put(id, attempt);
         }
-        self.desk.queue.destroy(id);
+        if self.parked.last() != Some(&id) {
+            self.desk.queue.destroy(id);
+        }
         self.desk.free.extend(attempt.slot.take());
         self.active -= usize::from(attempt.stage.is_some());
         worker.gauge.count(1);

@@ -28,6 +28,8 @@ const MESSAGE: u32 = 0;
 const GOODBYE: u32 = 1;
 const SENT: u32 = 2;
 const GOODBYE_SENT: u32 = 3;
+/// How many connections whose end it has not heard of a server keeps, before it takes no more.
+const STRAGGLERS: usize = 256;
 /// The client's note that it will make no more connections in this lap.
 const LAP_OVER: &str = "lap over";
 
@@ -55,6 +57,10 @@ impl Churning {
     fn held(&self) -> u64 {
         let count = Budget::of(self.plan.amount).count.min(self.plan.rebind_every.unwrap_or(u64::MAX));
         if self.plan.hold { count.div_ceil(self.threads as u64) } else { 0 }
+    }
+
+    fn most_connections(&self) -> u64 {
+        self.held() + self.slots() as u64
     }
 
     fn spec(&self) -> QueueSpec {
@@ -117,7 +123,8 @@ impl Churning {
         dock: &Dock<T>,
         queue: &mut T::Queue,
     ) -> Result<()> {
-        let mut acceptor = Acceptor::new(Desk::new(self, worker, queue)?);
+        let mut acceptor =
+            Acceptor::new(Desk::new(self, worker, queue)?, self.most_connections() as usize + STRAGGLERS);
         let outcome = Self::laps(worker, |worker| acceptor.lap(worker, dock).map(|()| false));
         ChurnTally::hand_in(worker, acceptor.into_tally());
         outcome
@@ -127,7 +134,7 @@ impl Churning {
 impl Workload for Churning {
     fn stations(&self, _: Side) -> Vec<Station> {
         vec![
-            Station { connections: self.held() + self.slots() as u64, ..Station::new(true, &self.spec()) };
+            Station { connections: self.most_connections(), ..Station::new(true, &self.spec()) };
             self.threads
         ]
     }

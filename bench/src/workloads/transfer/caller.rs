@@ -39,6 +39,7 @@ pub(super) struct Caller<'a, Q, const VERIFY: bool, const BY_BYTE: bool> {
     halvings: u32,
     slowest: Ticks,
     unanswered: u64,
+    unsent: Option<u64>,
 }
 
 impl<'a, Q: Queue, const VERIFY: bool, const BY_BYTE: bool> Caller<'a, Q, VERIFY, BY_BYTE> {
@@ -55,6 +56,7 @@ impl<'a, Q: Queue, const VERIFY: bool, const BY_BYTE: bool> Caller<'a, Q, VERIFY
             oldest_line: 0,
             slowest: 0,
             unanswered: 0,
+            unsent: None,
         }
     }
 
@@ -79,6 +81,11 @@ impl<'a, Q: Queue, const VERIFY: bool, const BY_BYTE: bool> Caller<'a, Q, VERIFY
                     continue;
                 }
             } else if self.in_flight == 0 && !has_more {
+                if let Some((next_due, overdue)) = pace.outlook(deadline) {
+                    // N requests take N gaps of the schedule, however soon the last is answered.
+                    meter.count(now.max(next_due), 0);
+                    self.unsent = Some(overdue.min(unsent));
+                }
                 return Ok(());
             } else if self.in_flight == 0 && has_room {
                 // Waiting for the schedule is no stall.
@@ -216,6 +223,11 @@ impl<Q: Queue, const VERIFY: bool, const BY_BYTE: bool> Initiator for Caller<'_,
 
     fn into_tally(self) -> Tally {
         let unanswered = self.court.geometry.service.is_lossy().then_some(self.unanswered);
-        Tally { unanswered, verification: self.court.inspector.into_verification(), ..Tally::default() }
+        Tally {
+            unanswered,
+            unsent: self.unsent,
+            verification: self.court.inspector.into_verification(),
+            ..Tally::default()
+        }
     }
 }

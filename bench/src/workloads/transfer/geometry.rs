@@ -250,6 +250,12 @@ impl Geometry {
         }
     }
 
+    /// About how many plain requests' worth of memory the prepared chains take.
+    pub fn prepared(&self) -> u64 {
+        let links = if self.links_share_slots() { 1 } else { self.links };
+        (2 * links * self.slots.max(self.batch)) as u64 * u64::from(1 + self.segments / 8)
+    }
+
     fn stride(&self) -> usize {
         self.size.next_multiple_of(SLOT_ALIGNMENT)
     }

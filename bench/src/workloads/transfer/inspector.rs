@@ -25,11 +25,19 @@ impl<'a> Inspector<'a> {
     pub fn new(worker: &Worker<'_>, geometry: &'a Geometry) -> Self {
         let (verifier, side, first_stream) =
             (worker.verifier(), worker.side, (worker.index * geometry.links) as u32);
-        Self { geometry, verifier, side, first_stream, epoch: 0, words: vec![0; geometry.links], first_turns: vec![0; geometry.links] }
+        Self {
+            geometry,
+            verifier,
+            side,
+            first_stream,
+            epoch: 0,
+            words: vec![0; geometry.links],
+            first_turns: vec![0; geometry.links],
+        }
     }
 
     fn stamp(&self, author: Side, link: usize, turn: u64) -> Stamp {
-let sequence = turn.wrapping_sub(self.first_turns[link]);
+        let sequence = turn.wrapping_sub(self.first_turns[link]);
         Stamp { author, stream: self.first_stream + link as u32, epoch: self.epoch, sequence }
     }
 

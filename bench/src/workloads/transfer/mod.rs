@@ -299,7 +299,8 @@ impl Workload for Transfers {
     fn stations(&self, side: Side) -> Vec<Station> {
         let station = |job: Job<'_>| {
             let polls = job.part(side) == Part::Initiator || job.geometry.is_answered();
-            Station::new(polls, &job.geometry.spec(job.part(side), &self.quirks))
+            let station = Station::new(polls, &job.geometry.spec(job.part(side), &self.quirks));
+            Station { requests: station.requests + job.geometry.prepared(), ..station }
         };
         let peak = |worker| {
             (0..self.rounds.len())

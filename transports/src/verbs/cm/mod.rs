@@ -24,9 +24,10 @@ pub(super) struct CmRequest {
 }
 
 impl CmListener {
-    pub fn new(address: SocketAddr, backlog: u32, reject_data: usize, bell: Bell) -> Result<Self> {
-        let channel = Arc::new(Channel::new()?);
+    pub fn new(site: &Site, address: SocketAddr, backlog: u32, bell: Bell) -> Result<Self> {
+        let (channel, reject_data) = (Arc::new(Channel::new()?), site.quirks.reject_data);
         let id = CmId::new(&channel, 0)?;
+        tune(&id, site)?;
         (id.bind(address).and_then(|()| id.listen(backlog)))
             .or_unavailable(&format!("listen on port {}", address.port()))?;
         Ok(Self { id, channel, reject_data, bell })
@@ -61,13 +62,21 @@ pub(super) struct CmConnector {
     ids: HashMap<ConnectionId, (CmId, u8)>,
     /// Connections that were refused within the call, and whose event is still owed.
     refused: Vec<ConnectionId>,
+    /// Its route is resolved in the next call, so that the caller can time the two stages apart.
+    unrouted: Option<ConnectionId>,
     channel: Arc<Channel>,
     site: Arc<Site>,
 }
 
 impl CmConnector {
     pub fn new(site: Arc<Site>) -> Result<Self> {
-        Ok(Self { ids: HashMap::new(), refused: Vec::new(), channel: Arc::new(Channel::new()?), site })
+        Ok(Self {
+            ids: HashMap::new(),
+            refused: Vec::new(),
+            unrouted: None,
+            channel: Arc::new(Channel::new()?),
+            site,
+        })
     }
 
     fn id(&self, id: ConnectionId) -> Result<&CmId> {
@@ -82,24 +91,13 @@ impl CmConnector {
         Terms { data, read_depth: qp.read_depth, retries: self.site.retries() }
     }
 
-    /// An accepted id inherits no option, so this is done on both sides.
-    fn tune(&self, id: &CmId) -> Result<()> {
-        let tuning = &self.site.tuning;
-        let set = |option, value: Option<u8>| value.map_or(Ok(()), |value| id.set_option(option, value));
-        set(ffi::OPTION_TOS, tuning.traffic_class).or_unavailable("set the traffic class")?;
-        set(ffi::OPTION_ACK_TIMEOUT, tuning.qp_timeout).or_unavailable("set the QP timeout")
-    }
-
-    fn translate(&self, id: &CmId, event: CmEvent) -> Option<EventKind> {
+    fn translate(&self, event: CmEvent) -> Option<EventKind> {
         let failed = |step, hint| {
             let cause = io::Error::from_raw_os_error(event.status.wrapping_abs());
             EventKind::Failed(Error::fault(step, cause).with_hint(hint))
         };
         Some(match event.kind {
-            RDMA_CM_EVENT_ADDR_RESOLVED => match id.resolve_route().or_fault("resolve the route") {
-                Ok(()) => EventKind::AddressResolved,
-                Err(error) => EventKind::Failed(error),
-            },
+            RDMA_CM_EVENT_ADDR_RESOLVED => EventKind::AddressResolved,
             RDMA_CM_EVENT_ROUTE_RESOLVED => EventKind::RouteResolved,
             RDMA_CM_EVENT_ESTABLISHED => EventKind::Established(event.data),
             RDMA_CM_EVENT_REJECTED => self.rejection(event),
@@ -142,6 +140,15 @@ impl CmConnector {
     }
 }
 
+/// An accepted id inherits no timeout, and iWARP takes the traffic class from the listener, so
+/// every id is tuned.
+fn tune(id: &CmId, site: &Site) -> Result<()> {
+    let tuning = &site.tuning;
+    let set = |option, value: Option<u8>| value.map_or(Ok(()), |value| id.set_option(option, value));
+    set(ffi::OPTION_TOS, tuning.traffic_class).or_unavailable("set the traffic class")?;
+    set(ffi::OPTION_ACK_TIMEOUT, tuning.qp_timeout).or_unavailable("set the QP timeout")
+}
+
 fn device_removed() -> Error {
     Error::fault("use the device", "it has been removed")
         .with_hint("see `dmesg` for a reset or an unloaded driver")
@@ -150,7 +157,7 @@ fn device_removed() -> Error {
 impl Connector for CmConnector {
     fn dial(&mut self, id: ConnectionId, peer: SocketAddr) -> Result<()> {
         let cm_id = CmId::new(&self.channel, id.0)?;
-        self.tune(&cm_id)?;
+        tune(&cm_id, &self.site)?;
         cm_id.resolve_address(self.site.end.socket_address(0), peer).or_fault("resolve the address")?;
         self.ids.insert(id, (cm_id, self.site.quirks.read_depth));
         Ok(())
@@ -159,7 +166,7 @@ impl Connector for CmConnector {
     fn adopt(&mut self, id: ConnectionId, incoming: VerbsIncoming) -> Result<Service> {
         let Either::Cm(mut request) = incoming.request else { return Err(foreign_request()) };
         request.id.migrate(&self.channel, id.0).or_fault("adopt a connection")?;
-        self.tune(&request.id)?;
+        tune(&request.id, &self.site)?;
         self.ids.insert(id, (request.id, request.read_depth.min(self.site.quirks.read_depth)));
         Ok(Service::Rc)
     }
@@ -206,12 +213,20 @@ impl Connector for CmConnector {
     }
 
     fn next_event(&mut self, _: &mut Qps) -> Result<Option<Event>> {
+        if let Some((connection, (id, _))) =
+            self.unrouted.take().and_then(|it| Some((it, self.ids.get(&it)?)))
+        {
+            if let Err(error) = id.resolve_route().or_fault("resolve the route") {
+                return Ok(Some(Event { connection, kind: EventKind::Failed(error) }));
+            }
+        }
         if let Some(connection) = self.refused.pop() {
             return Ok(Some(Event { connection, kind: EventKind::Rejected(Vec::new()) }));
         }
         while let Some(event) = self.channel.next_event()? {
             let connection = ConnectionId(event.label);
-            if let Some(kind) = self.id(connection).ok().and_then(|id| self.translate(id, event)) {
+            if let Some(kind) = self.translate(event).filter(|_| self.ids.contains_key(&connection)) {
+                self.unrouted = matches!(kind, EventKind::AddressResolved).then_some(connection);
                 return Ok(Some(Event { connection, kind }));
             }
         }
