@@ -58,7 +58,8 @@ impl Quirks {
             read_segments: 32,
             // librdmacm reads 255 as "the device's maximum".
             read_depth: 254,
-            inline_bytes: 1024,
+            // The most that is ever probed for.
+            inline_bytes: 512,
             message_bytes: 1 << 31,
             datagram_bytes: 4096,
             queue_depth: 1 << 16,

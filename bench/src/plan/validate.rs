@@ -105,7 +105,7 @@ impl Transfer {
         within("--sges", self.sges, 1..=32)?;
         optional("--depth", self.depth, 1..=1 << 15)?;
         optional("--batch", self.batch, 1..=self.depth.unwrap_or(1 << 12))?;
-        optional("--inline", self.inline, 0..=1024)?;
+        optional("--inline", self.inline, 0..=512)?;
         optional("--slots", self.slots, 1..=1 << 16)?;
         require(
             self.sizes.iter().all(|size| *size >= self.sges.into()),

@@ -1,6 +1,6 @@
 //! An open device port, and what it can do.
 
-use std::{net::SocketAddr, ptr, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, ptr, sync::Arc};
 
 use rdma_sys::*;
 
@@ -22,6 +22,8 @@ pub(super) struct Device {
     pub limits: ibv_device_attr,
     pub port_number: u8,
     pub port: ibv_port_attr,
+    /// Where sysfs showed it when it was opened.
+    sysfs_path: Option<PathBuf>,
     _owner: Owner,
 }
 
@@ -93,6 +95,7 @@ impl Device {
             &*(*context).device
         };
         let is_iwarp = device.transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP;
+        let sysfs_path = Some(PathBuf::from(ffi::text(&device.dev_path))).filter(|path| path.exists());
         Ok(Self {
             context,
             name: ffi::text(&device.name),
@@ -100,12 +103,19 @@ impl Device {
             limits,
             port_number,
             port,
+            sysfs_path,
             _owner: owner,
         })
     }
 
     pub fn context(&self) -> *mut ibv_context {
         self.context
+    }
+
+    /// A driver that cannot take a device from its users, such as rxe or siw, sends no event. It
+    /// goes on working, and keeps whoever removes it waiting until they let go.
+    pub fn is_being_removed(&self) -> bool {
+        self.sysfs_path.as_ref().is_some_and(|path| !path.exists())
     }
 
     pub fn is_ethernet(&self) -> bool {
@@ -237,6 +247,10 @@ impl Device {
             let qp = unsafe { Handle::new(ibv_create_qp(pd.raw(), &mut shape), ibv_destroy_qp) };
             qp.is_ok() && shape.cap.max_inline_data >= bytes
         };
+        // Some drivers log each refusal, so a generous one is spared the search.
+        if is_granted(most) {
+            return Ok(most);
+        }
         let sizes: Vec<u32> = (4..=most).step_by(4).collect();
         Ok(4 * sizes.partition_point(|bytes| is_granted(*bytes)) as u32)
     }

@@ -108,7 +108,9 @@ impl Transport for Verbs {
     }
 
     fn alarms(&self) -> Vec<Alarm> {
-        self.0.alarms.collect()
+        let removal =
+            self.0.device.is_being_removed().then(|| Alarm { error: device_removed(), is_fatal: true });
+        self.0.alarms.collect().into_iter().chain(removal).collect()
     }
 }
 
@@ -183,4 +185,9 @@ impl Incoming for VerbsIncoming {
 
 fn foreign_request() -> Error {
     Error::fault("adopt a connection", "the request belongs to another transport")
+}
+
+fn device_removed() -> Error {
+    Error::fault("use the device", "the device has been removed")
+        .with_hint("see `dmesg` for a reset or an unloaded driver")
 }

@@ -8,7 +8,7 @@ use rdma_sys::{ibv_qp_init_attr_ex, rdma_cm_event_type::*};
 
 pub(super) use self::id::{Channel, CmId};
 use self::id::{CmEvent, Terms};
-use super::{Connector, Either, Qps, Site, VerbsIncoming, ffi, foreign_request, qp::Qp};
+use super::{Connector, Either, Qps, Site, VerbsIncoming, device_removed, ffi, foreign_request, qp::Qp};
 use crate::{Bell, ConnectionId, Context, Error, Event, EventKind, Result, Service};
 
 pub(super) struct CmListener {
@@ -147,11 +147,6 @@ fn tune(id: &CmId, site: &Site) -> Result<()> {
     let set = |option, value: Option<u8>| value.map_or(Ok(()), |value| id.set_option(option, value));
     set(ffi::OPTION_TOS, tuning.traffic_class).or_unavailable("set the traffic class")?;
     set(ffi::OPTION_ACK_TIMEOUT, tuning.qp_timeout).or_unavailable("set the QP timeout")
-}
-
-fn device_removed() -> Error {
-    Error::fault("use the device", "it has been removed")
-        .with_hint("see `dmesg` for a reset or an unloaded driver")
 }
 
 impl Connector for CmConnector {
