@@ -105,6 +105,8 @@ pub(super) fn simultaneous_disconnect<T: Transport>(rig: &mut Rig<'_, '_, T>) ->
         rig.meet::<()>(&())?;
         rig.queue.disconnect(id)?;
         rig.await_disconnected(id)?;
+        // A destroy would tell the partner what the disconnect should have.
+        rig.meet::<()>(&())?;
         rig.queue.destroy(id);
     }
     held()
