@@ -8,6 +8,7 @@ mod judging;
 mod parsers;
 mod rig;
 mod rules;
+mod saved;
 
 #[global_allocator]
 static ALLOCATOR: rbench_transports::testing::CountingAllocator =
