@@ -43,6 +43,12 @@ impl Clock {
         if self.is_tsc { read_tsc() } else { monotonic_ns() }
     }
 
+    /// For a caller that has just passed a load fence, and so need not pay for a second.
+    #[inline]
+    pub(crate) fn now_after_fence(self) -> Ticks {
+        if self.is_tsc { read_tsc_unfenced() } else { monotonic_ns() }
+    }
+
     #[inline]
     pub fn nanos(self, ticks: Ticks) -> u64 {
         ((u128::from(ticks) * u128::from(self.scale)) >> 32) as u64
@@ -86,17 +92,21 @@ fn monotonic_ns() -> u64 {
 }
 
 /// Fenced: a bare `rdtsc` may run ahead of the load that saw the completion.
-#[cfg(target_arch = "x86_64")]
 #[inline]
 fn read_tsc() -> Ticks {
-    // SAFETY: both instructions exist on every x86-64 processor and touch no memory.
+    // SAFETY: the instruction exists on every x86-64 processor and touches no memory.
+    #[cfg(target_arch = "x86_64")]
     unsafe {
         std::arch::x86_64::_mm_lfence();
-        std::arch::x86_64::_rdtsc()
     }
+    read_tsc_unfenced()
 }
 
-#[cfg(not(target_arch = "x86_64"))]
-fn read_tsc() -> Ticks {
+#[inline]
+fn read_tsc_unfenced() -> Ticks {
+    // SAFETY: as in `read_tsc`.
+    #[cfg(target_arch = "x86_64")]
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
     monotonic_ns()
 }

@@ -5,8 +5,8 @@ use std::{net::SocketAddr, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Backing, Bell, ChainId, Completion, ConnectionId, Event, Link, Quirks, Receive, ReceivesId, Remote,
-    Request, Result, Ring, Service,
+    Backing, Bell, ChainId, Clock, Completion, ConnectionId, Event, Link, Quirks, Receive, ReceivesId,
+    Remote, Request, Result, Ring, Service, Ticks,
 };
 
 /// One host's end of a route, opened. It is shared by the threads of a run.
@@ -103,10 +103,25 @@ pub trait Queue {
         self.post_from(connection, chain, 0)
     }
 
+    /// Posts a chain, and returns when. A backend reads the clock as late as it can, so that its
+    /// own look-ups are in no sample.
+    #[inline]
+    fn post_timed(&mut self, connection: ConnectionId, chain: ChainId, clock: Clock) -> Result<Ticks> {
+        let now = clock.now();
+        self.post(connection, chain).map(|()| now)
+    }
+
     fn post_receives(&mut self, connection: ConnectionId, receives: ReceivesId) -> Result<()>;
 
     /// Fills the start of `out` and returns how many completions it holds.
     fn poll(&mut self, out: &mut [Completion]) -> Result<usize>;
+
+    /// Takes one completion, with the time at which it was seen.
+    #[inline]
+    fn poll_timed(&mut self, clock: Clock) -> Result<Option<(Completion, Ticks)>> {
+        let mut completion = [Completion::default()];
+        Ok((self.poll(&mut completion)? == 1).then(|| (completion[0], clock.now())))
+    }
 
     /// Sleeps until an event, the bell, the timeout or, given `Quirks::completion_events`, a
     /// completion. Call it only after `poll` and `next_event` found nothing. It may return sooner.

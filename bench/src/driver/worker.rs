@@ -40,11 +40,14 @@ pub(crate) struct Worker<'a> {
     sleeps_soundly: bool,
     /// The gauge's reading when it last dozed, and how often it has dozed since.
     naps: (u64, u32),
+    /// Empty polls until the next `rest`.
+    spins_left: u32,
 }
 
 impl<'a> Worker<'a> {
     /// Short enough for the deadlines that a workload keeps itself.
     const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+    const SPINS: u32 = 256;
 
     pub(super) fn new(
         index: usize,
@@ -66,6 +69,7 @@ impl<'a> Worker<'a> {
             seat,
             sleeps_soundly,
             naps: (0, 0),
+            spins_left: 1,
         }
     }
 
@@ -108,14 +112,23 @@ impl<'a> Worker<'a> {
         Ticket::read(data, &self.run.session.key)
     }
 
-    /// Call it when a poll has found nothing. It fails once the run has stopped.
+    /// Call it when a poll has found nothing. It fails once the run has stopped. Most calls only
+    /// count; the others return true, and are the time for a caller's own slow checks.
     #[inline]
-    pub fn idle(&mut self, queue: &mut impl Queue) -> Result<()> {
+    pub fn idle(&mut self, queue: &mut impl Queue) -> Result<bool> {
+        self.spins_left -= 1;
+        if self.spins_left == 0 { self.rest(queue).map(|()| true) } else { Ok(false) }
+    }
+
+    #[inline(never)]
+    fn rest(&mut self, queue: &mut impl Queue) -> Result<()> {
+        self.spins_left = 1;
         if self.sleeps_when_idle {
             return self.sleep_until_completion(queue);
-        }
-        if self.seat.is_shared() {
+        } else if self.seat.is_shared() {
             thread::yield_now();
+        } else {
+            self.spins_left = Self::SPINS;
         }
         self.run.check()
     }

@@ -88,18 +88,23 @@ impl Cq {
     }
 
     /// With `NUMBERED`, `amend` also sees each completion with the number of its QP.
-    #[inline]
+    #[inline(always)]
     pub fn poll<const NUMBERED: bool>(
         &mut self,
         out: &mut [Completion],
+        found: impl FnOnce(),
         mut amend: impl FnMut(&mut Completion, u32),
     ) -> Result<usize> {
         if let Some(extended) = self.extended {
-            return poll_extended::<NUMBERED>(extended.as_ptr(), out, amend);
+            return poll_extended::<NUMBERED>(extended.as_ptr(), out, found, amend);
         }
         let room = out.len().min(POLL_BATCH) as i32;
         // SAFETY: the queue is alive and `entries` has the room.
         let count = unsafe { ibv_poll_cq(self.raw(), room, self.entries.as_mut_ptr()) };
+        if count == 0 {
+            return Ok(0);
+        }
+        found();
         let count = usize::try_from(count).map_err(|_| unusable())?;
         for (slot, entry) in out.iter_mut().zip(&self.entries).take(count) {
             let fault =
@@ -147,6 +152,7 @@ impl Cq {
 fn poll_extended<const NUMBERED: bool>(
     queue: *mut ibv_cq_ex,
     out: &mut [Completion],
+    found: impl FnOnce(),
     mut amend: impl FnMut(&mut Completion, u32),
 ) -> Result<usize> {
     if out.is_empty() {
@@ -156,7 +162,7 @@ fn poll_extended<const NUMBERED: bool>(
     // the end, and are those asked for at its creation.
     unsafe {
         match ibv_start_poll(queue, &mut ibv_poll_cq_attr { comp_mask: 0 }) {
-            0 => {}
+            0 => found(),
             libc::ENOENT => return Ok(0),
             _ => return Err(unusable()),
         }

@@ -146,25 +146,32 @@ impl Qp {
         Ok(attributes)
     }
 
+    /// Calls `last` just before the provider, and returns its result.
+    ///
     /// # Safety
     /// `requests` is the end of a linked chain, addressed to this QP, whose buffers outlive it.
-    #[inline]
-    pub unsafe fn post(&self, requests: &mut [ibv_send_wr]) -> io::Result<()> {
+    #[inline(always)]
+    pub unsafe fn post<R>(&self, requests: &mut [ibv_send_wr], last: impl FnOnce() -> R) -> io::Result<R> {
         if requests.is_empty() {
-            return Ok(());
+            return Ok(last());
         }
         // SAFETY: promised by the caller.
-        errno_returned(unsafe {
+        let (result, status) = unsafe {
             match self.extended {
-                None => ibv_post_send(self.raw.as_ptr(), requests.as_mut_ptr(), &mut ptr::null_mut()),
+                None => {
+                    let qp = self.raw.as_ptr();
+                    let post_send = (*(*qp).context).ops.post_send.ok_or(io::ErrorKind::Unsupported)?;
+                    (last(), post_send(qp, requests.as_mut_ptr(), &mut ptr::null_mut()))
+                }
                 Some(extended) => {
-                    let qp = extended.as_ptr();
+                    let (qp, result) = (extended.as_ptr(), last());
                     ibv_wr_start(qp);
                     requests.iter().for_each(|request| build(qp, request, self.is_datagram()));
-                    ibv_wr_complete(qp)
+                    (result, ibv_wr_complete(qp))
                 }
             }
-        })
+        };
+        errno_returned(status).map(|()| result)
     }
 
     /// # Safety

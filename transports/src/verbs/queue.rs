@@ -14,8 +14,8 @@ use super::{
     qp::{self, Qp},
 };
 use crate::{
-    Bell, ChainId, Completion, ConnectionId, Context, Error, Event, Fabric, Link, Queue, QueueSpec, Quirks,
-    Receive, ReceivesId, Remote, Request, Result, Ring, Service, Span, table::Table,
+    Bell, ChainId, Clock, Completion, ConnectionId, Context, Error, Event, Fabric, Link, Queue, QueueSpec,
+    Quirks, Receive, ReceivesId, Remote, Request, Result, Ring, Service, Span, Ticks, table::Table,
 };
 
 /// Fields drop in this order: QPs before their ids and queues, and those before the domain.
@@ -103,6 +103,35 @@ impl VerbsQueue {
         })?;
         self.tries_extended_posting = false;
         Ok(qp)
+    }
+
+    /// Calls `last` just before the provider.
+    #[inline(always)]
+    fn post_after<R>(
+        &mut self,
+        id: ConnectionId,
+        chain: ChainId,
+        skip: usize,
+        last: impl FnOnce() -> R,
+    ) -> Result<R> {
+        let qp = qp_of(&mut self.qps, id)?;
+        let requests = self.chains[chain.0].address(id, qp, skip);
+        // SAFETY: the chain was built over this queue's ring, which outlives its QPs.
+        unsafe { qp.post(requests, last) }.map_err(|cause| refused("post a request", &cause))
+    }
+
+    /// Calls `found` as soon as the provider has a completion.
+    #[inline(always)]
+    fn poll_then(&mut self, out: &mut [Completion], found: impl FnOnce()) -> Result<usize> {
+        if self.amended.is_empty() {
+            return self.cq.poll::<false>(out, found, |_, _| {});
+        }
+        self.cq.poll::<true>(out, found, |completion, qp_number| {
+            if let Some((connection, header)) = self.amended.get(&qp_number) {
+                completion.connection = *connection;
+                completion.bytes = completion.bytes.saturating_sub(*header);
+            }
+        })
     }
 
     fn fast_paths(&self, qp: &Qp) -> Vec<String> {
@@ -244,17 +273,19 @@ impl Queue for VerbsQueue {
 
     #[inline]
     fn post_from(&mut self, id: ConnectionId, chain: ChainId, skip: usize) -> Result<()> {
-        let qp = qp_of(&mut self.qps, id)?;
-        // SAFETY: the chain was built over this queue's ring, which outlives its QPs.
-        unsafe { qp.post(self.chains[chain.0].address(id, qp, skip)) }
-            .map_err(|cause| refused("post a request", &cause))
+        self.post_after(id, chain, skip, || ())
+    }
+
+    #[inline(always)]
+    fn post_timed(&mut self, id: ConnectionId, chain: ChainId, clock: Clock) -> Result<Ticks> {
+        self.post_after(id, chain, 0, || clock.now())
     }
 
     #[inline]
     fn post_receives(&mut self, id: ConnectionId, receives: ReceivesId) -> Result<()> {
         let qp = qp_of(&mut self.qps, id)?;
         let first = self.receives[receives.0].address(id, qp);
-        // SAFETY: as in `post_from`; the ring outlives the SRQ too.
+        // SAFETY: as in `post_after`; the ring outlives the SRQ too.
         let posted = unsafe {
             match &self.shared_receives {
                 None => qp.post_receives(first),
@@ -266,15 +297,16 @@ impl Queue for VerbsQueue {
 
     #[inline]
     fn poll(&mut self, out: &mut [Completion]) -> Result<usize> {
-        if self.amended.is_empty() {
-            return self.cq.poll::<false>(out, |_, _| {});
-        }
-        self.cq.poll::<true>(out, |completion, qp_number| {
-            if let Some((connection, header)) = self.amended.get(&qp_number) {
-                completion.connection = *connection;
-                completion.bytes = completion.bytes.saturating_sub(*header);
-            }
-        })
+        self.poll_then(out, || {})
+    }
+
+    /// A NIC's provider fences once it has seen a valid entry (`udma_from_device_barrier`), so the
+    /// reading cannot run ahead of it.
+    #[inline(always)]
+    fn poll_timed(&mut self, clock: Clock) -> Result<Option<(Completion, Ticks)>> {
+        let (mut completion, mut now) = ([Completion::default()], 0);
+        let count = self.poll_then(&mut completion, || now = clock.now_after_fence())?;
+        Ok((count == 1).then_some((completion[0], now)))
     }
 
     fn wait(&mut self, timeout: Duration) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, time::Duration};
 
-use rbench_transports::{Clock, Completion, Queue, Result, Ticks};
+use rbench_transports::{Clock, Queue, Result, Ticks};
 
 use super::{
     Initiator,
@@ -20,7 +20,8 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 struct Flight {
-    due: Ticks,
+    /// In an open loop.
+    due: Option<Ticks>,
     sent: Ticks,
 }
 
@@ -76,10 +77,8 @@ impl<'a, Q: Queue, const VERIFY: bool, const BY_BYTE: bool> Caller<'a, Q, VERIFY
             if has_more && has_room && pace.is_due(|| clock.now()) {
                 unsent -= 1;
                 self.send(&mut pace)?;
-                if self.in_flight < depth {
-                    now = self.collect(worker, meter)?.unwrap_or(now);
-                    continue;
-                }
+                now = self.collect(worker, meter)?.unwrap_or(now);
+                continue;
             } else if self.in_flight == 0 && !has_more {
                 if let Some((next_due, overdue)) = pace.outlook(deadline) {
                     // N requests take N gaps of the schedule, however soon the last is answered.
@@ -99,21 +98,21 @@ impl<'a, Q: Queue, const VERIFY: bool, const BY_BYTE: bool> Caller<'a, Q, VERIFY
     }
 
     /// Nothing but the post lies between the clock and the wait for the answer.
-    #[inline]
+    #[inline(always)]
     fn send(&mut self, pace: &mut impl Pace) -> Result<()> {
         let line = self.next_line;
         self.court.load(line);
         let (connection, chain) = self.court.aim(line);
         (self.next_line, self.in_flight) = (self.court.after(line), self.in_flight + 1);
-        self.flights[line].push_back(Flight { due: 0, sent: 0 });
-        let flight = self.flights[line].back_mut();
-        let (due, sent) = (pace.take(), self.clock.now());
-        flight.into_iter().for_each(|flight| *flight = Flight { due: due.unwrap_or(sent), sent });
-        self.court.queue.post(connection, chain)
+        self.flights[line].push_back(Flight { due: pace.take(), sent: 0 });
+        if let Some(flight) = self.flights[line].back_mut() {
+            flight.sent = self.court.queue.post_timed(connection, chain, self.clock)?;
+        }
+        Ok(())
     }
 
     /// Takes in what has arrived, and returns when that was.
-    #[inline]
+    #[inline(always)]
     fn collect(&mut self, worker: &Worker<'_>, meter: &mut Meter) -> Result<Option<Ticks>> {
         if BY_BYTE && self.in_flight > 0 && self.court.has_landed(self.oldest_line) {
             let (now, line) = (self.clock.now(), self.oldest_line);
@@ -127,15 +126,11 @@ impl<'a, Q: Queue, const VERIFY: bool, const BY_BYTE: bool> Caller<'a, Q, VERIFY
     }
 
     /// One at a time: each answer then has a reading of the clock of its own.
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, worker: &Worker<'_>, meter: &mut Meter) -> Result<Option<Ticks>> {
-        let mut completion = [Completion::default()];
-        if self.court.queue.poll(&mut completion)? == 0 {
-            return Ok(None);
-        }
-        let now = self.clock.now();
-        if let Heard::Message(line) = self.court.hear(&completion[0])? {
-            self.court.take(line, &completion[0])?;
+        let Some((completion, now)) = self.court.queue.poll_timed(self.clock)? else { return Ok(None) };
+        if let Heard::Message(line) = self.court.hear(&completion)? {
+            self.court.take(line, &completion)?;
             self.record(worker, meter, line, now)?;
         }
         Ok(Some(now))
@@ -146,8 +141,8 @@ impl<'a, Q: Queue, const VERIFY: bool, const BY_BYTE: bool> Caller<'a, Q, VERIFY
     fn record(&mut self, worker: &Worker<'_>, meter: &mut Meter, line: usize, now: Ticks) -> Result<()> {
         // Without a flight, it is the late answer to a request that was given up.
         if let Some(Flight { due, sent }) = self.flights[line].pop_front() {
-            let round_trip = now.saturating_sub(sent);
-            meter.sample(now, self.clock.nanos(sent.saturating_sub(due) + (round_trip >> self.halvings)));
+            let (waited, round_trip) = (sent.saturating_sub(due.unwrap_or(sent)), now.saturating_sub(sent));
+            meter.sample(now, self.clock.nanos(waited + (round_trip >> self.halvings)));
             (self.in_flight, self.slowest) = (self.in_flight - 1, self.slowest.max(round_trip));
             worker.gauge.count(1);
         }
@@ -156,13 +151,15 @@ impl<'a, Q: Queue, const VERIFY: bool, const BY_BYTE: bool> Caller<'a, Q, VERIFY
 
     #[inline]
     fn idle(&mut self, worker: &mut Worker<'_>) -> Result<Option<Ticks>> {
-        worker.idle(self.court.queue)?;
-        if self.court.geometry.service.is_lossy() { self.give_up_if_lost(worker).map(Some) } else { Ok(None) }
+        if worker.idle(self.court.queue)? { self.give_up_if_lost(worker) } else { Ok(None) }
     }
 
     /// Counts the one request in flight as lost if it is overdue, and brings both ends back in step.
     #[cold]
-    fn give_up_if_lost(&mut self, worker: &mut Worker<'_>) -> Result<Ticks> {
+    fn give_up_if_lost(&mut self, worker: &mut Worker<'_>) -> Result<Option<Ticks>> {
+        if !self.court.geometry.service.is_lossy() {
+            return Ok(None);
+        }
         let (now, longest) = (self.clock.now(), self.clock.ticks(worker.plan().timeout() / 10));
         let patience = if self.slowest == 0 {
             longest
@@ -175,7 +172,7 @@ impl<'a, Q: Queue, const VERIFY: bool, const BY_BYTE: bool> Caller<'a, Q, VERIFY
             (self.in_flight, self.unanswered) = (0, self.unanswered + 1);
             self.announce(worker, Signal::Restart)?;
         }
-        Ok(now)
+        Ok(Some(now))
     }
 }
 
