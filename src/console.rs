@@ -58,3 +58,8 @@ pub fn interrupt_on_signals() -> Result<Interrupt, Problem> {
         })?;
     Ok(interrupt)
 }
+
+/// For a result that may have a million rows.
+pub fn compact_json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).expect("results hold only what JSON can say")
+}

@@ -27,6 +27,10 @@ impl Problem {
         Self { status: Verdict::Error.exit_status(), ..Self::usage(message) }
     }
 
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     pub fn report(self) -> u8 {
         console::note(format!("error: {}", self.message));
         self.hint.into_iter().for_each(|hint| console::note(format!("  hint: {hint}")));
@@ -40,4 +44,10 @@ impl From<rbench_transports::Error> for Problem {
         let status = if could_not_start { Verdict::Error } else { Verdict::Fail }.exit_status();
         Self { status, message: error.to_string(), hint: error.hint().map(str::to_owned) }
     }
+}
+
+/// Reports what could not be written. A pass that is lost is no success, but any other status stands.
+pub fn after(status: u8, writes: impl IntoIterator<Item = Result<(), Problem>>) -> u8 {
+    let troubles = writes.into_iter().filter_map(Result::err).map(Problem::report);
+    troubles.fold(status, |status, trouble| if status == 0 { trouble } else { status })
 }

@@ -4,7 +4,10 @@ mod args;
 mod commands;
 mod console;
 mod exit;
+mod inputs;
 mod outputs;
+mod perftest;
+mod profile;
 mod progress;
 mod render;
 
@@ -13,7 +16,11 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    let command = args::Cli::parse().command;
     rbench_transports::host::limits::raise();
-    commands::run(command).unwrap_or_else(exit::Problem::report).into()
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let outcome = match perftest::Tool::called_in(&arguments) {
+        Some((tool, arguments)) => perftest::run(tool, arguments),
+        None => commands::run(args::Cli::parse_from(arguments).command),
+    };
+    outcome.unwrap_or_else(exit::Problem::report).into()
 }

@@ -5,48 +5,110 @@ use std::{
     io::{self, Write},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
+    time::{Duration, Instant},
 };
 
-use rbench_bench::report::Verdict;
-use serde::Serialize;
+use rbench_bench::{
+    Failure,
+    report::{Warning, WarningKind},
+};
 use tempfile::NamedTempFile;
 
-use crate::{console, exit::Problem};
+use crate::{
+    args::Output,
+    console,
+    exit::{self, Problem},
+    render::{self, Document},
+};
+
+/// Saving along the way takes at most one part in this many of the time, once it is slow.
+const SAVING_SHARE: u32 = 10;
+const QUICK_SAVE: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy)]
+enum Format {
+    Json,
+    Csv,
+    Junit,
+    Html,
+}
+
+impl Format {
+    fn of(path: &Path) -> Result<Self, Problem> {
+        match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+            "json" => Ok(Self::Json),
+            "csv" => Ok(Self::Csv),
+            "xml" => Ok(Self::Junit),
+            "html" | "htm" => Ok(Self::Html),
+            _ => Err(Problem::usage(format!(
+                "cannot tell the format of {}: its name must end in .json, .csv, .xml or .html",
+                path.display()
+            ))),
+        }
+    }
+
+    fn render(self, result: &dyn Document) -> String {
+        match self {
+            Self::Json => result.json() + "\n",
+            Self::Csv => result.csv(),
+            Self::Junit => result.junit(),
+            Self::Html => result.html(),
+        }
+    }
+}
 
 pub struct Results {
     as_json: bool,
-    files: Vec<OutputFile>,
+    is_verbose: bool,
+    files: Vec<(Format, OutputFile)>,
+    next_save: Instant,
 }
 
 impl Results {
-    pub fn new(as_json: bool, paths: &[PathBuf]) -> Result<Self, Problem> {
-        let check = |path: &PathBuf| match path.extension() {
-            Some(extension) if extension.eq_ignore_ascii_case("json") => OutputFile::check(path),
-            _ => Err(Problem::usage(format!(
-                "cannot tell the format of {}: its name must end in .json",
-                path.display()
-            ))),
-        };
-        Ok(Self { as_json, files: paths.iter().map(check).collect::<Result<_, _>>()? })
+    pub fn new(output: &Output) -> Result<Self, Problem> {
+        let check = |path: &PathBuf| Ok((Format::of(path)?, OutputFile::check(path)?));
+        let files = output.outputs.iter().map(check).collect::<Result<_, Problem>>()?;
+        Ok(Self { as_json: output.json, is_verbose: output.verbose, files, next_save: Instant::now() })
+    }
+
+    /// Saves a result that is still growing. What goes wrong here is left for `deliver` to report.
+    pub fn save_so_far(&mut self, result: &dyn Document) {
+        let began = Instant::now();
+        if began >= self.next_save {
+            // A pipe or a device would get one document after another.
+            let files = self.files.iter().filter(|(_, file)| !file.is_special());
+            files.for_each(|(format, file)| drop(file.save(format.render(result).as_bytes())));
+            self.next_save = began + began.elapsed().saturating_sub(QUICK_SAVE) * SAVING_SHARE;
+        }
     }
 
     /// Returns the exit status. Every place is tried, so that one full disk does not lose the
-    /// result everywhere; but a pass that could not be saved is no success.
-    pub fn deliver(&self, result: &impl Serialize, verdict: Verdict, text: impl FnOnce() -> String) -> u8 {
-        let document = console::json(result);
+    /// result everywhere.
+    pub fn deliver(&self, result: &dyn Document) -> u8 {
         let mut outcomes: Vec<_> =
-            self.files.iter().map(|file| file.save(format!("{document}\n").as_bytes())).collect();
-        outcomes.push(console::print(if self.as_json { document } else { text() }));
-        let troubles: Vec<_> = outcomes.into_iter().filter_map(Result::err).map(Problem::report).collect();
-        [verdict.exit_status()].into_iter().chain(troubles).find(|status| *status != 0).unwrap_or(0)
+            self.files.iter().map(|(format, file)| file.save(format.render(result).as_bytes())).collect();
+        outcomes.push(console::print(if self.as_json {
+            result.json()
+        } else {
+            result.text(self.is_verbose)
+        }));
+        exit::after(result.verdict().exit_status(), outcomes)
+    }
+
+    /// What belongs on standard error, whoever reads the result.
+    pub fn add_notes(&self, warnings: &[Warning], error: Option<&Failure>) {
+        let notices =
+            warnings.iter().filter(|warning| self.as_json && warning.kind == WarningKind::NoRdmaDevice);
+        notices.for_each(|notice| console::note(format!("note: {}", notice.message)));
+        error.into_iter().for_each(|error| console::note(render::report::failure(error)));
     }
 }
 
-struct OutputFile(PathBuf);
+pub struct OutputFile(PathBuf);
 
 impl OutputFile {
     /// Finds out, without touching it, whether the file can be written.
-    fn check(path: &Path) -> Result<Self, Problem> {
+    pub fn check(path: &Path) -> Result<Self, Problem> {
         // Through a link, it is the target that is replaced.
         let file = Self(fs::canonicalize(path).unwrap_or_else(|_| path.to_owned()));
         let tried = match fs::metadata(&file.0) {
@@ -68,15 +130,18 @@ impl OutputFile {
         tempfile::Builder::new().prefix(".rbench-").permissions(permissions).tempfile_in(folder)
     }
 
-    fn save(&self, content: &[u8]) -> Result<(), Problem> {
+    fn is_special(&self) -> bool {
+        fs::metadata(&self.0).is_ok_and(|found| !found.is_file())
+    }
+
+    pub fn save(&self, content: &[u8]) -> Result<(), Problem> {
         let replace = || {
             let mut draft = self.draft()?;
             draft.as_file_mut().write_all(content)?;
             draft.as_file().sync_all()?;
             draft.persist(&self.0).map(drop).map_err(|refusal| refusal.error)
         };
-        let is_special = fs::metadata(&self.0).is_ok_and(|found| !found.is_file());
-        if is_special { fs::write(&self.0, content) } else { replace() }.map_err(|cause| {
+        if self.is_special() { fs::write(&self.0, content) } else { replace() }.map_err(|cause| {
             Problem::unavailable(format!(
                 "cannot write {}: {cause}; an earlier file is unchanged",
                 self.0.display()

@@ -22,7 +22,7 @@ impl Progress {
             return;
         }
         let bar = self.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{msg:24!} [{bar:32}] {percent:>3}%  {elapsed}")
+            let style = ProgressStyle::with_template("{msg:32!} [{bar:32}] {percent:>3}%  {elapsed}")
                 .expect("a constant");
             // Seldom, as each drawing may take a core from a worker.
             let bar =

@@ -2,10 +2,11 @@
 
 use std::fmt;
 
-use rbench_transports::{Error, ErrorKind};
+use rbench_transports::{Cause, Error, ErrorKind};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Side {
     Client,
@@ -30,7 +31,7 @@ impl fmt::Display for Side {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{side}, {step}: {message}")]
 pub struct Failure {
     pub side: Side,
@@ -38,6 +39,8 @@ pub struct Failure {
     pub message: String,
     pub hint: String,
     pub kind: ErrorKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
 }
 
 impl Failure {
@@ -48,6 +51,7 @@ impl Failure {
             message: error.message().to_owned(),
             hint: error.hint().unwrap_or("run `rbench doctor` on both hosts, and see `dmesg`").to_owned(),
             kind: error.kind(),
+            cause: error.cause(),
         }
     }
 

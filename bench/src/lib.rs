@@ -5,6 +5,7 @@
 
 pub mod audit;
 pub mod client;
+pub mod compare;
 mod control;
 pub mod doctor;
 mod driver;
@@ -12,10 +13,14 @@ mod failure;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod interrupt;
+pub mod marks;
 mod measure;
+pub mod mesh;
 pub mod plan;
+pub mod qualify;
 pub mod report;
 pub mod rping;
+pub mod saved;
 pub mod server;
 pub mod units;
 mod workloads;
@@ -24,6 +29,7 @@ pub use control::Token;
 pub use driver::{Bare, Layer, Update};
 pub use failure::{Failure, Side};
 pub use interrupt::Interrupt;
+pub use measure::median;
 pub use plan::Plan;
 pub use report::Report;
 

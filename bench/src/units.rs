@@ -6,7 +6,7 @@ use std::time::Duration;
 const MOST_SIZES: usize = 256;
 
 /// Splits `1.5 KiB` into its number and its unit, which comes back in lower case.
-fn split(text: &str) -> Option<(f64, String)> {
+pub(crate) fn split(text: &str) -> Option<(f64, String)> {
     let text = text.trim().replace('_', "");
     let digits = text.trim_end_matches(|c: char| c.is_alphabetic() || c == '/' || c == '%');
     let number = digits.trim().parse::<f64>().ok().filter(|number| number.is_finite() && *number >= 0.0)?;
@@ -76,6 +76,35 @@ pub fn parse_time(text: &str) -> Result<Duration, String> {
         Err(_) => humantime::parse_duration(&text.to_lowercase().replace(['µ', 'μ'], "u")).ok(),
     };
     time.ok_or_else(|| format!("`{text}` is not a time such as 10, 10s, 500ms or 2m"))
+}
+
+/// A latency. It needs its unit: a bare 4.2 is microseconds to perftest and seconds to `--timeout`.
+pub fn parse_nanos(text: &str) -> Result<f64, String> {
+    let nanos = split(&text.replace(['µ', 'μ'], "u")).and_then(|(number, unit)| {
+        let power = ["ns", "us", "ms", "s"].iter().position(|known| *known == unit.trim_end_matches("ec"))?;
+        Some((number * 1000f64.powi(power as i32 + 1)).round() / 1000.0)
+    });
+    nanos.ok_or_else(|| format!("`{}` is not a time with its unit, such as 4.2us or 900ns", text.trim()))
+}
+
+/// `90Gbit/s`, `90 Gbps`, `11GB/s` or `11000MiB/s`, in 10^9 bits a second.
+pub fn parse_gbit(text: &str) -> Result<f64, String> {
+    let unclear =
+        || format!("`{}` is not a rate with its unit, such as 90Gbit/s, or a share such as 90%", text.trim());
+    let (number, unit) = split(text).ok_or_else(unclear)?;
+    let unit = ["/sec", "/s", "ps"].iter().find_map(|per| unit.strip_suffix(per)).unwrap_or(&unit);
+    let gbit = match (unit, text.contains('B')) {
+        ("gbit" | "gbits", _) | ("gb", false) => 1.0,
+        ("mbit" | "mbits", _) | ("mb", false) => 1e-3,
+        ("gb", true) => 8.0,
+        ("gib", _) => 8e-9 * f64::from(1 << 30),
+        ("mib", _) => 8e-9 * f64::from(1 << 20),
+        ("mb", true) => {
+            return Err("MB/s is 2^20 bytes to perftest and 10^6 to others: write MiB/s or Gbit/s".into());
+        }
+        _ => return Err(unclear()),
+    };
+    Ok(number * gbit)
 }
 
 /// In the largest unit that divides it.

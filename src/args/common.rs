@@ -5,19 +5,19 @@ use std::path::PathBuf;
 use clap::Args;
 use rbench_bench::{
     Plan, Token,
-    client::{CONTROL_PORT, Target},
+    client::{CONTROL_PORT, Client, Target},
     plan::{Amount, Test},
     units,
 };
 use rbench_transports::{ConnectMode, Fabric, route::Wishes};
 
 use super::values::{self, List, one_of};
-use crate::exit::Problem;
+use crate::{console, exit::Problem};
 
 /// Longer than any secret, so that a wrong file is refused quickly.
 const LONGEST_TOKEN: u64 = 4096;
 
-#[derive(Args, Debug)]
+#[derive(Args, Debug, Default)]
 pub struct Secret {
     /// A file that holds the shared secret [default: the variable RBENCH_TOKEN, if set]
     #[arg(long, value_name = "FILE")]
@@ -50,13 +50,10 @@ impl Secret {
     }
 }
 
-/// Which server, and which way to it.
+/// The flags that choose a fabric and its ports.
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Path")]
-pub struct Path {
-    /// The host that runs `rbench server` [default: a server of the run's own, on this machine]
-    #[arg(value_parser = values::host, help_heading = None)]
-    pub host: Option<String>,
+pub struct Way {
     /// What carries the data; auto takes the RDMA device on the route to HOST
     #[arg(long, default_value = "auto", ignore_case = true, value_name = "NAME",
           value_parser = one_of([("auto", None)].into_iter().chain(Fabric::ALL.map(|it| (it.name(), Some(it))))))]
@@ -74,45 +71,74 @@ pub struct Path {
     #[arg(long, default_value = "auto", ignore_case = true, value_name = "HOW",
           value_parser = one_of([("auto", None), ("cm", Some(ConnectMode::Cm)), ("direct", Some(ConnectMode::Direct))]))]
     connect: std::option::Option<ConnectMode>,
+    /// The longest time without progress [default: 10s]
+    #[arg(long, value_parser = values::seconds, value_name = "TIME")]
+    pub timeout: Option<f64>,
+}
+
+impl Way {
+    /// What was given replaces what the plan has, except that a test of rdma_cm in a suite keeps it.
+    pub fn apply(&self, plan: Plan, is_in_suite: bool) -> Plan {
+        let keeps_cm = is_in_suite && plan.test.is_about_connections();
+        let path = Wishes {
+            transport: self.transport,
+            device: self.device.clone(),
+            server_device: self.server_device.clone(),
+            gid_index: self.gid_index,
+            connect: self.connect.filter(|_| !keeps_cm).or(plan.path.connect),
+        };
+        Plan { path, timeout_seconds: self.timeout.unwrap_or(plan.timeout_seconds), ..plan }
+    }
+}
+
+/// Which server, and which way to it.
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Path")]
+pub struct Path {
+    /// The host that runs `rbench server` [default: a server of the run's own, on this machine]
+    #[arg(value_parser = values::host, help_heading = None)]
+    pub host: Option<String>,
+    #[command(flatten)]
+    way: Way,
     /// The data connections' port; the run then ends by binding it again [default: the server picks; 9991 for churn]
     #[arg(short, long)]
     port: Option<u16>,
     /// The server's TCP port for the control channel
     #[arg(long, default_value_t = CONTROL_PORT, value_name = "PORT")]
     control_port: u16,
-    /// The longest time without progress
-    #[arg(long, default_value = "10s", value_parser = values::seconds, value_name = "TIME")]
-    timeout: f64,
     #[command(flatten)]
     pub secret: Secret,
 }
 
 impl Path {
-    pub fn target(&self) -> Result<Target, Problem> {
-        Ok(match &self.host {
+    /// A client that SIGINT and SIGTERM interrupt.
+    pub fn client(&self) -> Result<Client, Problem> {
+        let target = match &self.host {
             Some(name) => Target::Host { name: name.clone(), port: self.control_port },
             None => Target::Embedded(this_program()?),
-        })
+        };
+        Ok(Client::new(target, self.secret.token()?, console::interrupt_on_signals()?))
     }
 
     pub fn plan(&self, test: Test) -> Result<Plan, Problem> {
-        let defaults = Plan::new(test);
-        let (transport, gid_index, connect, port) =
-            (self.transport, self.gid_index, self.connect, self.port.or(defaults.port));
+        self.with_port(self.way.apply(Plan::new(test), false), self.port)
+    }
+
+    /// In a suite, `--port` is for the tests that are about ports.
+    pub fn reroute(&self, plan: Plan) -> Result<Plan, Problem> {
+        let port = self.port.filter(|_| plan.test.is_about_connections());
+        self.with_port(self.way.apply(plan, true), port)
+    }
+
+    fn with_port(&self, plan: Plan, port: Option<u16>) -> Result<Plan, Problem> {
+        let port = port.or(plan.port);
         if port == Some(self.control_port) {
             return Err(Problem::usage(format!(
                 "--port and --control-port must differ, and both are {}",
                 self.control_port
             )));
         }
-        let path = Wishes {
-            transport,
-            device: self.device.clone(),
-            server_device: self.server_device.clone(),
-            gid_index,
-            connect,
-        };
-        Ok(Plan { path, port, timeout_seconds: self.timeout, ..defaults })
+        Ok(Plan { port, ..plan })
     }
 }
 
@@ -168,7 +194,7 @@ pub struct Output {
     /// Print the result as one JSON document
     #[arg(long)]
     pub json: bool,
-    /// Also save the result in a .json file; may be repeated
+    /// Also save the result in a .json, .csv, .xml (JUnit) or .html file; may be repeated
     #[arg(short, long = "output", value_name = "FILE")]
     pub outputs: Vec<PathBuf>,
     /// Show more: each round of a ping; threads, intervals and the distribution of other tests

@@ -1,27 +1,36 @@
 //! The commands and their flags.
 
 mod common;
+mod marks;
+mod mesh;
 mod plans;
 mod rping;
-mod values;
+mod single;
+mod suites;
+pub mod values;
 
-use std::{ffi::OsString, net::IpAddr};
+use std::{
+    ffi::OsString,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+};
 
 use clap::{Args, Parser, Subcommand};
 use rbench_bench::{
     client::{CONTROL_PORT, Target},
+    mesh::{AGENT_COMMAND, agent::Place},
     server::{HOLD_PORT_COMMAND, Limits},
     units,
 };
 
-use self::{
-    common::Secret,
-    plans::{ChurnFlags, LatencyFlags, LifecycleArgs, PingFlags, TestArgs, TransactionFlags, TransferFlags},
-};
 pub use self::{
-    common::{Output, Path, this_program},
+    common::{Output, Path, Secret, this_program},
+    marks::{MarkFlags, load_baseline, unfit},
+    mesh::MeshArgs,
     plans::Order,
     rping::RpingArgs,
+    single::TestCommand,
+    suites::{CompareArgs, QualifyArgs, ReportArgs},
 };
 
 /// RDMA benchmark and hardware qualification: InfiniBand, RoCE and iWARP
@@ -36,6 +45,9 @@ Examples:
   rbench server                       on one host, and then on the other:
   rbench bandwidth HOST -s 2..8M
   rbench churn HOST --conns 10000
+  rbench qualify HOST -o report.html
+
+perftest's flags and columns: rbench ib_write_bw, and likewise ib_{send,write,read,atomic}_{bw,lat}
 
 Exit status: 0 pass, 1 the system under test failed, 2 bad arguments, 3 could not start, 130 interrupted"
 )]
@@ -51,51 +63,38 @@ pub enum Command {
         after_help = "Examples:\n  rbench server\n  rbench server --bind 192.0.2.7 --token-file /etc/rbench/token"
     )]
     Server(ServerArgs),
-    /// Verified round trips: the server READs the client's buffer and WRITEs it back
-    #[command(
-        after_help = "It makes 10 rounds unless told otherwise.\n\nExamples:\n  rbench ping HOST -v\n  rbench ping HOST -s 1M -n 100 --port 9991"
-    )]
-    Ping(TestArgs<PingFlags>),
-    /// The latency distribution, with every sample in it
+    #[command(flatten)]
+    Test(TestCommand),
+    /// A whole suite with pass marks, and one verdict
     #[command(after_help = "\
-Each point runs for a second unless told otherwise. As in perftest, latency is half the round trip
-for SEND and WRITE, and the whole of it for READ and atomics.
+Examples:
+  rbench qualify --profile smoke
+  rbench qualify HOST --all-ports -o result.json -o report.html
+  rbench qualify --profile standard --print-profile > site.toml
+  rbench qualify HOST --profile site.toml --repeat 5 -o new.json")]
+    Qualify(QualifyArgs),
+    /// Every pair of a cluster; names the bad host, NIC, direction or link
+    #[command(after_help = "\
+Examples:
+  rbench mesh                                  inside a Slurm allocation
+  rbench mesh --hosts 'node[01-16]' --launcher ssh -o mesh.html
+  rbench mesh --hosts hosts.txt --launcher mpi --pattern random --bad-hosts bad.txt")]
+    Mesh(MeshArgs),
+    /// Show saved results again, in any format, or judge them by new pass marks
+    #[command(after_help = "\
+The exit status is that of the result's verdict.
 
 Examples:
-  rbench latency HOST --op send,write,read
-  rbench latency HOST -s 2..64K -n 100000 --json
-  rbench latency HOST --op read --rate 10k,100k,1M --arrivals poisson
-  rbench latency HOST --load write:1M")]
-    Latency(TestArgs<LatencyFlags>),
-    /// Throughput and message rate
+  rbench report result.json -o report.html
+  rbench report latency.json bandwidth.json --max-p99 4.2us")]
+    Report(ReportArgs),
+    /// Set two saved results side by side; the status is 1 if NEW is worse
     #[command(after_help = "\
-Each point runs for a second unless told otherwise, and its clock stops once the peer has the data.
-
-Examples:
-  rbench bandwidth HOST -s 2..8M
-  rbench bandwidth HOST --op read --threads 4 --qps 8 -D 30
-  rbench bandwidth HOST --bidirectional --verify")]
-    Bandwidth(TestArgs<TransferFlags>),
-    /// Connect, exchange, disconnect; proves that the port and all resources come back
-    #[command(after_help = "\
-Examples:
-  rbench churn HOST --conns 10000 --port 9991
-  rbench churn HOST --conns 5000 --hold --parallel 64
-  rbench churn HOST -D 8h --rebind-every 1000 --close abrupt")]
-    Churn(TestArgs<ChurnFlags>),
-    /// Named checks for known connection-manager failures
-    #[command(
-        after_help = "Examples:\n  rbench lifecycle HOST\n  rbench lifecycle HOST --only rebind_after_kill --port 9991"
-    )]
-    Lifecycle(LifecycleArgs),
-    /// Mixed operations in dapltest's grammar, over threads and endpoints
-    #[command(after_help = "\
-SR is a SEND, RR a READ and RW a WRITE, posted by the side that is named. A segment is 4096 bytes
-unless given. The list needs an SR from each side.
+Measure both with --repeat, so that change can be told from noise.
 
 Example:
-  rbench transaction HOST --threads 16 --qps 8 --verify --ops 'server SR 8192 4 client SR 8192 4'")]
-    Transaction(TestArgs<TransactionFlags>),
+  rbench compare old.json new.json -o change.html")]
+    Compare(CompareArgs),
     /// Stock rping's flags and wire protocol, for a far end that has only rping or krping
     #[command(after_help = "\
 Examples:
@@ -133,6 +132,18 @@ Examples:
         /// Print one JSON document
         #[arg(long)]
         json: bool,
+    },
+    /// Print the script that completes rbench's commands in a shell
+    #[command(after_help = "Example:\n  source <(rbench completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
+    #[command(name = AGENT_COMMAND, hide = true)]
+    MeshAgent {
+        place: Place,
+        #[arg(value_delimiter = ',')]
+        coordinator: Vec<SocketAddr>,
     },
     #[command(name = Target::EMBEDDED_COMMAND, hide = true)]
     ServeStdin,

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use rbench_bench::{
     Plan,
+    marks::Mark,
     plan::{
         Amount, Arrivals, Churn, Close, Latency, Lifecycle, Load, Ping, Step, Test, Transaction, Transfer,
     },
@@ -14,6 +15,7 @@ use rbench_transports::{Backing, Op, Service, Tuning};
 
 use super::{
     common::{Length, Output, Path, Workers},
+    marks::{MarkFlags, Series, unfit},
     values::{self, List, one_of},
 };
 use crate::exit::Problem;
@@ -40,15 +42,31 @@ pub struct TestArgs<F: TestFlags> {
     #[command(flatten)]
     path: Path,
     #[command(flatten)]
+    marks: MarkFlags,
+    #[command(flatten)]
+    series: Series,
+    #[command(flatten)]
     output: Output,
 }
 
 /// All that a test command needs.
 pub struct Order {
     pub plan: Plan,
+    pub marks: Vec<Mark>,
+    pub series: Series,
     pub path: Path,
     pub output: Output,
     pub histogram_log: Option<PathBuf>,
+}
+
+impl Order {
+    fn checked(self) -> Result<Self, Problem> {
+        self.plan.validate().map_err(Problem::usage)?;
+        match self.marks.iter().find(|mark| !mark.fits(&self.plan)) {
+            Some(mark) => Err(Problem::usage(unfit(mark, &format!("this {} test", self.plan.test.name())))),
+            None => Ok(self),
+        }
+    }
 }
 
 impl<F: TestFlags> TestArgs<F> {
@@ -56,8 +74,9 @@ impl<F: TestFlags> TestArgs<F> {
         let plan = self
             .workers
             .apply(Plan { tuning: self.flags.tuning(), ..self.path.plan(self.flags.test(&self.output))? });
-        plan.validate().map_err(Problem::usage)?;
-        Ok(Order { plan, path: self.path, output: self.output, histogram_log: self.flags.histogram_log() })
+        let Self { flags, path, marks, series, output, .. } = self;
+        Order { plan, marks: marks.marks(), series, path, output, histogram_log: flags.histogram_log() }
+            .checked()
     }
 }
 
@@ -117,6 +136,9 @@ pub struct TransferFlags {
     /// Ring slots that a stream goes round [default: one page's worth]
     #[arg(long, value_parser = values::small_count, value_name = "N", help_heading = "Queues")]
     slots: Option<u32>,
+    /// Keep at least this many receives posted on each QP [default: what --depth needs]
+    #[arg(long, value_parser = values::small_count, value_name = "N", help_heading = "Queues")]
+    receives: Option<u32>,
     /// Scatter-gather entries in each message
     #[arg(long, default_value_t = 1, value_name = "N", help_heading = "Queues")]
     sges: u32,
@@ -174,6 +196,7 @@ impl TransferFlags {
             batch,
             inline,
             slots,
+            receives,
             sges,
             qp_type,
             srq,
@@ -192,6 +215,7 @@ impl TransferFlags {
             batch,
             inline,
             slots,
+            receives,
             sges,
             qp_type,
             srq,
@@ -357,13 +381,17 @@ pub struct LifecycleArgs {
     #[command(flatten)]
     path: Path,
     #[command(flatten)]
+    marks: MarkFlags,
+    #[command(flatten)]
+    series: Series,
+    #[command(flatten)]
     output: Output,
 }
 
 impl LifecycleArgs {
     pub fn order(self) -> Result<Order, Problem> {
         let plan = self.path.plan(Test::Lifecycle(Lifecycle { only: self.only }))?;
-        plan.validate().map_err(Problem::usage)?;
-        Ok(Order { plan, path: self.path, output: self.output, histogram_log: None })
+        let Self { path, marks, series, output, .. } = self;
+        Order { plan, marks: marks.marks(), series, path, output, histogram_log: None }.checked()
     }
 }

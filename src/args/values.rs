@@ -95,3 +95,20 @@ pub fn handshake_time(text: &str) -> Result<Duration, String> {
         |time: &Duration| (Duration::from_millis(10)..=Duration::from_secs(3600)).contains(time);
     Some(units::parse_time(text)?).filter(is_sensible).ok_or_else(|| "it must be from 10ms to 1h".into())
 }
+
+/// `5%` is 0.05. A bare number under 1 could be either.
+pub fn percentage(text: &str) -> Result<f64, String> {
+    let number =
+        text.trim().trim_end_matches('%').trim().parse::<f64>().ok().filter(|it| (0.0..=100.0).contains(it));
+    let is_clear = |number: &f64| text.contains('%') || *number > 1.0 || *number == 0.0;
+    number
+        .filter(is_clear)
+        .map(|number| number / 100.0)
+        .ok_or_else(|| "give a percentage from 0 to 100, with its %".into())
+}
+
+/// `2.1` or `2.1x`.
+pub fn factor(text: &str) -> Result<f64, String> {
+    let factor = text.trim().trim_end_matches('x').parse::<f64>().ok();
+    factor.filter(|it| it.is_finite() && *it > 1.0).ok_or_else(|| "give a factor over 1, such as 2.1".into())
+}

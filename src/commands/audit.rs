@@ -4,7 +4,11 @@ use std::{ffi::OsString, process::Command};
 
 use rbench_bench::audit::Survey;
 
-use crate::{console, exit::Outcome, outputs::Results, render};
+use crate::{
+    console,
+    exit::{self, Outcome},
+    render,
+};
 
 pub fn run(as_json: bool, command_line: &[OsString]) -> Outcome {
     let survey = match command_line.split_first() {
@@ -17,5 +21,6 @@ pub fn run(as_json: bool, command_line: &[OsString]) -> Outcome {
             Survey::around(command.args(arguments), &console::interrupt_on_signals()?)?
         }
     };
-    Ok(Results::new(as_json, &[])?.deliver(&survey, survey.verdict, || render::audit::text(&survey)))
+    let printed = console::print(if as_json { console::json(&survey) } else { render::audit::text(&survey) });
+    Ok(exit::after(survey.verdict.exit_status(), [printed]))
 }

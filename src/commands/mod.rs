@@ -3,7 +3,11 @@
 mod audit;
 mod doctor;
 mod histogram_log;
+mod manuals;
+mod mesh;
+mod qualify;
 mod rping;
+mod saved;
 mod server;
 mod test;
 
@@ -14,12 +18,10 @@ use crate::{args::Command, console, exit::Outcome, render};
 pub fn run(command: Command) -> Outcome {
     match command {
         Command::Server(args) => server::serve(&args),
-        Command::Ping(args) => test::run(args.order()?),
-        Command::Latency(args) => test::run(args.order()?),
-        Command::Bandwidth(args) => test::run(args.order()?),
-        Command::Churn(args) => test::run(args.order()?),
-        Command::Lifecycle(args) => test::run(args.order()?),
-        Command::Transaction(args) => test::run(args.order()?),
+        Command::Qualify(args) => qualify::run(&args),
+        Command::Mesh(args) => mesh::run(&args),
+        Command::Report(args) => saved::report(&args),
+        Command::Compare(args) => saved::compare(&args),
         Command::Rping(args) => rping::run(args),
         Command::Audit { json, command } => audit::run(json, &command),
         Command::Doctor { path, output } => doctor::run(&path, &output),
@@ -34,5 +36,9 @@ pub fn run(command: Command) -> Outcome {
         }
         Command::ServeStdin => server::serve_stdin(),
         Command::HoldPort => server::hold_port(),
+        Command::MeshAgent { place, coordinator } => mesh::agent(place, &coordinator),
+        Command::Completions { shell } => manuals::completions(shell),
+        Command::ManPages { folder } => manuals::man_pages(&folder),
+        Command::Test(test) => test::run(test.order()?),
     }
 }

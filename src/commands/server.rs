@@ -6,7 +6,7 @@ use std::{
     sync::atomic::{AtomicU8, Ordering},
 };
 
-use rbench_bench::server::{Config, ControlPort, Server, Visit};
+use rbench_bench::server::{Config, ControlPort, Limits, Server, Visit};
 
 use crate::{
     args::{ServerArgs, this_program},
@@ -52,14 +52,8 @@ fn parent() -> Result<OwnedFd, Problem> {
 
 /// It prints nothing: its client reports for both.
 pub fn serve_stdin() -> Outcome {
-    // Its one client is its parent, so only the host's own limits apply.
-    let limits = rbench_bench::server::Limits {
-        memory_bytes: u64::MAX,
-        threads: u64::MAX,
-        connections: u64::MAX,
-        ..Default::default()
-    };
-    let config = Config { program: this_program().ok(), limits, ..Config::default() };
+    let config =
+        Config { program: this_program().ok(), limits: Limits::of_the_host_only(), ..Config::default() };
     Server::new(config, console::interrupt_on_signals()?).serve_socket(parent()?)?;
     Ok(0)
 }

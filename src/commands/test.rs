@@ -1,25 +1,44 @@
 //! Runs one test, and shows and saves its report.
 
-use rbench_bench::{Update, client::Client, report::WarningKind, units};
+use rbench_bench::{
+    Update,
+    qualify::{Coverage, Step, Suite},
+    units,
+};
 
 use super::histogram_log::HistogramLog;
 use crate::{
-    args::Order,
+    args::{Order, load_baseline},
     console,
-    exit::{Outcome, Problem},
+    exit::{self, Outcome, Problem},
     outputs::Results,
     progress::Progress,
-    render,
 };
 
 pub fn run(order: Order) -> Outcome {
-    let Order { plan, path, output, histogram_log } = order;
-    let results = Results::new(output.json, &output.outputs)?;
+    let Order { plan, marks, series, path, output, histogram_log } = order;
+    let baseline = load_baseline(series.baseline.as_deref(), &marks)?;
+    let mut results = Results::new(&output)?;
+    if series.repeat > 1 {
+        if histogram_log.is_some() {
+            return Err(Problem::usage("--hdr-log is for one run: leave out --repeat"));
+        }
+        let steps = vec![Step { name: None, plan, marks, is_optional: false }];
+        let suite = Suite {
+            profile: None,
+            steps,
+            may_use_shm: true,
+            coverage: Coverage::OnePort,
+            repeats: series.repeat,
+            baseline: &baseline,
+        };
+        return Ok(super::qualify::conduct(&suite, &path.client()?, &mut results));
+    }
     let mut log = histogram_log.as_deref().map(HistogramLog::create).transpose()?;
-    let client = Client::new(path.target()?, path.secret.token()?, console::interrupt_on_signals()?);
+    let client = path.client()?;
     let (mut progress, shows_rounds) =
         (Progress::new(), matches!(&plan.test, rbench_bench::plan::Test::Ping(ping) if ping.verbose));
-    let report = client.run(&plan, &mut |update| match update {
+    let mut report = client.run(&plan, &mut |update| match update {
         Update::Progress { .. } if shows_rounds => {}
         Update::Progress { label, fraction } => progress.show(label, fraction),
         Update::Interval { tag, start, end, histogram } => {
@@ -37,11 +56,8 @@ pub fn run(order: Order) -> Outcome {
         }
     });
     drop(progress);
-    let status = results.deliver(&report, report.verdict, || render::report::text(&report, output.verbose));
-    let notices =
-        report.warnings.iter().filter(|warning| output.json && warning.kind == WarningKind::NoRdmaDevice);
-    notices.for_each(|notice| console::note(format!("note: {}", notice.message)));
-    report.error.iter().for_each(|error| console::note(render::report::failure(error)));
-    let log_status = log.map_or(Ok(()), HistogramLog::finish).map_or_else(Problem::report, |()| 0);
-    Ok(if status == 0 { log_status } else { status })
+    report.apply(&marks, &baseline);
+    let status = results.deliver(&report);
+    results.add_notes(&report.warnings, report.error.as_ref());
+    Ok(exit::after(status, log.map(HistogramLog::finish)))
 }

@@ -4,7 +4,7 @@ use rbench_bench::doctor::Diagnosis;
 
 use super::{report::status, row, table};
 
-pub fn text(diagnosis: &Diagnosis) -> String {
+pub fn text(diagnosis: &Diagnosis, _is_verbose: bool) -> String {
     let mut rows = vec![row(["", "", "", ""])];
     for it in &diagnosis.checks {
         let word = if it.is_warning() { "warn".into() } else { status(it.status) };

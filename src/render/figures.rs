@@ -15,13 +15,13 @@ const MOST_SPARKS: usize = 60;
 pub(super) fn all(report: &Report, is_verbose: bool) -> Vec<String> {
     let mut parts = Vec::new();
     if report.points.iter().any(|point| point.latency_ns.is_some()) {
-        parts.push(latencies(&report.points));
+        parts.push(format!("{}\n{}", table(latency_rows(&report.points), 1), latency_legend(&report.points)));
     } else if !report.points.is_empty() {
-        parts.push(rates(&report.points));
+        parts.push(table(rate_rows(&report.points), 1));
     }
     let loads: Vec<_> = report.points.iter().filter_map(|point| point.load.as_deref().cloned()).collect();
     if !loads.is_empty() {
-        parts.push(format!("the load beside it:\n{}", rates(&loads)));
+        parts.push(format!("the load beside it:\n{}", table(rate_rows(&loads), 1)));
     }
     // One point leaves room for its details. A sweep shows them on request.
     let shows_details = is_verbose || (report.points.len() == 1 && report.plan.transfer().is_some());
@@ -55,7 +55,7 @@ fn percentile_cells(latency: Option<&Latency>) -> Vec<String> {
         .collect()
 }
 
-fn latencies(points: &[Point]) -> String {
+pub(super) fn latency_rows(points: &[Point]) -> Vec<Vec<String>> {
     let mut rows = vec![
         [row(["op", "size", "offered/s", "samples", "lost"]), row(PERCENTILE_HEADINGS), row(["ops/s"])]
             .concat(),
@@ -77,6 +77,11 @@ fn latencies(points: &[Point]) -> String {
             .concat(),
         );
     }
+    rows
+}
+
+/// What the figures of `latency_rows` mean.
+pub(super) fn latency_legend(points: &[Point]) -> String {
     let latencies = || points.iter().filter_map(|point| point.latency_ns.as_ref());
     let halved = latencies().filter(|latency| latency.meaning == Meaning::HalfRoundTrip).count();
     let meaning = match halved {
@@ -89,10 +94,10 @@ fn latencies(points: &[Point]) -> String {
     } else {
         String::new()
     };
-    format!("{}\nlatency in us, {meaning}{marks}", table(rows, 1))
+    format!("latency in us, {meaning}{marks}")
 }
 
-fn rates(points: &[Point]) -> String {
+pub(super) fn rate_rows(points: &[Point]) -> Vec<Vec<String>> {
     let mut rows = vec![row([
         "op",
         "size",
@@ -125,7 +130,7 @@ fn rates(points: &[Point]) -> String {
             }),
         ]);
     }
-    table(rows, 1)
+    rows
 }
 
 /// Each direction, and each thread if there are several.
@@ -161,11 +166,12 @@ fn workers(point: &Point, is_verbose: bool) -> String {
 /// Bars grow with the logarithm of the count, or the tail would not show.
 fn distribution(latency: &Latency) -> String {
     let mut bins = latency.histogram.clone();
+    bins.sort_unstable();
     let mut bits = 0;
     while bins.len() > MOST_BARS {
         bins.iter_mut().for_each(|bin| bin.0 = 1 << (bin.0.max(1).ilog2() >> bits << bits));
         bins.dedup_by(|later, first| {
-            first.1 += if later.0 == first.0 { later.1 } else { 0 };
+            first.1 = first.1.saturating_add(if later.0 == first.0 { later.1 } else { 0 });
             later.0 == first.0
         });
         bits += 1;
@@ -193,7 +199,9 @@ fn timeline(intervals: &[Interval], worst: Option<&Interval>) -> String {
     let highest = rates.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
     let sparks: String = rates
         .iter()
-        .map(|rate| ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][(7.49 * rate / highest).round() as usize])
+        .map(|rate| {
+            ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][((7.49 * rate / highest).round() as usize).min(7)]
+        })
         .collect();
     let slowest = cell(worst.max_ns, |max| format!(", slowest {}", nanos(max as f64)));
     let (width, at) = (nanos(intervals[0].seconds * 1e9), worst.start_seconds);
@@ -216,12 +224,6 @@ fn connections(it: &Connections) -> String {
     if it.stages_ns.is_empty() {
         return summary;
     }
-    let mut rows = vec![[row(["stage"]), row(PERCENTILE_HEADINGS)].concat()];
-    rows.extend(
-        it.stages_ns
-            .iter()
-            .map(|(stage, times)| [row([stage.name()]), percentile_cells(Some(times))].concat()),
-    );
     let marks = if it.stages_ns.values().any(|times| !times.too_few_samples.is_empty()) {
         format!("; {TOO_FEW}")
     } else {
@@ -229,8 +231,18 @@ fn connections(it: &Connections) -> String {
     };
     let parts = [
         summary,
-        format!("{}\ntimes in us{marks}", table(rows, 1)),
+        format!("{}\ntimes in us{marks}", table(stage_rows(it), 1)),
         timeline(&it.intervals, it.worst_interval.as_ref()),
     ];
     super::join(parts.iter().filter(|part| !part.is_empty()), "\n\n")
+}
+
+pub(super) fn stage_rows(it: &Connections) -> Vec<Vec<String>> {
+    let mut rows = vec![[row(["stage"]), row(PERCENTILE_HEADINGS)].concat()];
+    rows.extend(
+        it.stages_ns
+            .iter()
+            .map(|(stage, times)| [row([stage.name()]), percentile_cells(Some(times))].concat()),
+    );
+    rows
 }

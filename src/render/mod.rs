@@ -1,20 +1,38 @@
-//! Results as text for people.
+//! Results as text for people, and as CSV, JUnit and HTML.
 
 pub mod audit;
+mod comparison;
+mod csv;
 pub mod devices;
-pub mod doctor;
+mod doctor;
+mod document;
 mod figures;
+mod html;
+mod junit;
+mod matrix;
+mod mesh;
+mod qualification;
 pub mod report;
 
 use comfy_table::{CellAlignment, Table, presets};
 
+pub use self::document::{Document, document};
+
+/// Without the characters that XML forbids or a terminal obeys. Any text may be a peer's or a file's.
+fn printable(text: &str) -> String {
+    let is_unfit = |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{fffe}' | '\u{ffff}');
+    text.replace(is_unfit, "\u{fffd}")
+}
+
+/// The parts that are not empty, with a blank line between them.
+fn paragraphs(parts: impl IntoIterator<Item = String>) -> String {
+    join(parts.into_iter().filter(|part| !part.is_empty()), "\n\n")
+}
+
 /// Columns two spaces apart, the first `text_columns` to the left and the rest to the right.
 /// A column that is empty below its heading is left out.
 fn table(rows: Vec<Vec<String>>, text_columns: usize) -> String {
-    let width = rows.first().map_or(0, Vec::len);
-    let kept: Vec<_> = (0..width)
-        .filter(|column| rows.len() == 1 || rows[1..].iter().any(|row| !row[*column].is_empty()))
-        .collect();
+    let kept = filled_columns(&rows);
     let mut table = Table::new();
     table
         .load_preset(presets::NOTHING)
@@ -28,6 +46,11 @@ fn table(rows: Vec<Vec<String>>, text_columns: usize) -> String {
         });
     }
     table.trim_fmt()
+}
+
+fn filled_columns(rows: &[Vec<String>]) -> Vec<usize> {
+    let is_filled = |column: &usize| rows.len() == 1 || rows[1..].iter().any(|row| !row[*column].is_empty());
+    (0..rows.first().map_or(0, Vec::len)).filter(is_filled).collect()
 }
 
 fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {

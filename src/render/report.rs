@@ -3,27 +3,28 @@
 use rbench_bench::{
     Failure, Report, Side,
     plan::Test,
-    report::{Host, Status, Verdict},
+    report::{Check, Host, Status, Verdict, Warning},
 };
 
-use super::{cell, figures, join, row, table};
+use super::{cell, figures, join, paragraphs, row, table};
 
 pub fn text(report: &Report, is_verbose: bool) -> String {
     let mut parts = vec![heading(report, is_verbose)];
     parts.extend(figures::all(report, is_verbose));
-    parts.push(join(
-        report.warnings.iter().map(|it| format!("warning: {}\n   hint: {}", it.message, it.hint)),
-        "\n",
-    ));
     // That the run completed goes without saying, and that it did not is the error.
-    let checks = report.checks.iter().filter(|check| check.name != "completed");
-    parts.push(table(
-        checks.map(|check| row([&status(check.status), &check.name, &check.detail])).collect(),
+    let own = checks(report.checks.iter().filter(|check| check.name != "completed"));
+    paragraphs(parts.into_iter().chain([warnings(&report.warnings), own, verdict(report)]))
+}
+
+pub(super) fn warnings(warnings: &[Warning]) -> String {
+    join(warnings.iter().map(|it| format!("warning: {}\n   hint: {}", it.message, it.hint)), "\n")
+}
+
+pub(super) fn checks<'a>(checks: impl IntoIterator<Item = &'a Check>) -> String {
+    table(
+        checks.into_iter().map(|check| row([&status(check.status), &check.name, &check.detail])).collect(),
         3,
-    ));
-    parts.push(verdict(report));
-    parts.retain(|part| !part.is_empty());
-    parts.join("\n\n")
+    )
 }
 
 pub(super) fn status(status: Status) -> String {
@@ -51,7 +52,7 @@ pub fn line(report: &Report) -> String {
 }
 
 fn title(report: &Report) -> String {
-    format!("{}{}", report.test, cell(report.transport(), |transport| format!(" over {transport}")))
+    format!("{}{}", report.title(), cell(report.transport(), |transport| format!(" over {transport}")))
 }
 
 fn heading(report: &Report, is_verbose: bool) -> String {

@@ -2,12 +2,13 @@
 
 use std::{fmt::Display, io};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What an error says about the system under test.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
     /// The test cannot start: something is absent, taken, refused or over a limit.
@@ -16,6 +17,24 @@ pub enum ErrorKind {
     Fault,
     /// What follows from a failure elsewhere, such as a flush. The peer may know the cause.
     Symptom,
+}
+
+/// The causes that a caller acts on. Everything else is only told to the user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Cause {
+    /// The fabric or the device lacks what the test asks for.
+    Unsupported,
+    /// The hosts have no way between them that fits the wishes.
+    NoRoute,
+    /// A work request completed with an error.
+    Completion,
+    /// The peer speaks perftest's protocol.
+    Perftest,
+    /// Of a later version of rbench.
+    #[serde(other)]
+    Other,
 }
 
 /// Boxed, so that a `Result` on the data path fits in registers.
@@ -29,16 +48,27 @@ struct Details {
     step: String,
     message: String,
     hint: Option<String>,
+    cause: Option<Cause>,
 }
 
 impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, step: impl Into<String>, message: impl Display) -> Self {
-        Self(Box::new(Details { kind, step: step.into(), message: message.to_string(), hint: None }))
+        Self(Box::new(Details {
+            kind,
+            step: step.into(),
+            message: message.to_string(),
+            hint: None,
+            cause: None,
+        }))
     }
 
     pub fn unavailable(step: impl Into<String>, message: impl Display) -> Self {
         Self::new(ErrorKind::Unavailable, step, message)
+    }
+
+    pub fn unsupported(message: impl Display) -> Self {
+        Self::unavailable("fit the test to the fabric", message).because(Cause::Unsupported)
     }
 
     pub fn fault(step: impl Into<String>, message: impl Display) -> Self {
@@ -55,6 +85,16 @@ impl Error {
     pub fn with_kind(mut self, kind: ErrorKind) -> Self {
         self.0.kind = kind;
         self
+    }
+
+    #[must_use]
+    pub fn because(mut self, cause: Cause) -> Self {
+        self.0.cause = Some(cause);
+        self
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        self.0.cause
     }
 
     pub fn kind(&self) -> ErrorKind {

@@ -26,7 +26,7 @@ mod work;
 pub use bell::Bell;
 pub use clock::{Clock, Ticks};
 pub use connection::{ConnectMode, ConnectionId, Event, EventKind, Fabric, Link, Service};
-pub use error::{Context, Error, ErrorKind, Result};
+pub use error::{Cause, Context, Error, ErrorKind, Result};
 pub use quirks::Quirks;
 pub use ring::{Backing, Ring};
 pub use transport::{Access, Alarm, Incoming, Listener, Queue, QueueSpec, Transport, Tuning};

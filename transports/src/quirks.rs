@@ -256,5 +256,5 @@ fn check_buffer(fits: bool) -> Result<()> {
 }
 
 fn refusal(message: impl std::fmt::Display) -> Error {
-    Error::unavailable("fit the test to the fabric", message)
+    Error::unsupported(message)
 }

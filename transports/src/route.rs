@@ -3,10 +3,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ConnectMode, Error, Fabric, Result,
+    Cause, ConnectMode, Error, Fabric, Result,
     host::{Address, Inventory, LinkLayer, Port, PortName, is_link_local, scoped},
 };
 
@@ -14,7 +15,7 @@ use crate::{
 pub const STEP: &str = "choose a path";
 
 /// What the user asked for. `None` leaves the choice open.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Wishes {
     pub transport: Option<Fabric>,
@@ -108,7 +109,7 @@ pub fn choose(wishes: &Wishes, demand: Demand<'_>, client: &Offer, server: &Offe
 
 fn socket_route(fabric: Fabric, demand: Demand<'_>, client: &Offer, server: &Offer) -> Result<Route> {
     if let Demand::Direct(what) = demand {
-        return Err(no_route(format!("{what} needs InfiniBand or RoCE, not {fabric}")));
+        return Err(lacking(format!("{what} needs InfiniBand or RoCE, not {fabric}")));
     }
     if fabric == Fabric::Shm && !client.inventory.is_same_machine(&server.inventory) {
         return Err(no_route(format!(
@@ -301,7 +302,7 @@ impl Pair<'_> {
             wish == Some(ConnectMode::Cm) || matches!(demand, Demand::CmWherePresent(_) if self.has_cm());
         match wants_direct {
             Some(what) if fabric == Fabric::Iwarp => {
-                Err(no_route(format!("{what} needs InfiniBand or RoCE: iWARP connects only through rdma_cm")))
+                Err(lacking(format!("{what} needs InfiniBand or RoCE: iWARP connects only through rdma_cm")))
             }
             Some(_) => Ok(ConnectMode::Direct),
             None if self.suits_cm() => Ok(ConnectMode::Cm),
@@ -318,7 +319,7 @@ impl Pair<'_> {
 pub fn wrong_roce_mode(port: &PortName, wanted: Fabric) -> Error {
     let mode = if wanted == Fabric::RoceV1 { "IB/RoCE v1" } else { "RoCE v2" };
     let folder = format!("/sys/kernel/config/rdma_cm/{}", port.device);
-    no_route(format!("rdma_cm's default RoCE mode on {port} is not {wanted}")).with_hint(format!(
+    lacking(format!("rdma_cm's default RoCE mode on {port} is not {wanted}")).with_hint(format!(
         "as root, for every program on the client: mkdir -p {folder} && echo '{mode}' > \
          {folder}/ports/{}/default_roce_mode; tests of the data path can use --connect direct instead",
         port.number
@@ -340,5 +341,10 @@ fn nothing_in_common(near: &[Attachment<'_>], far: &[Attachment<'_>]) -> Error {
 }
 
 fn no_route(message: String) -> Error {
-    Error::unavailable(STEP, message)
+    Error::unavailable(STEP, message).because(Cause::NoRoute)
+}
+
+/// There is a path, but not for this test.
+fn lacking(message: String) -> Error {
+    no_route(message).because(Cause::Unsupported)
 }

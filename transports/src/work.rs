@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{ConnectionId, Error, ErrorKind};
+use crate::{Cause, ConnectionId, Error, ErrorKind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Op {
     Send,
@@ -230,7 +231,7 @@ impl Fault {
     #[cold]
     pub fn into_error(self, step: &str) -> Error {
         let kind = if self.is_flush() { ErrorKind::Symptom } else { ErrorKind::Fault };
-        Error::new(kind, step, self).with_hint(self.meaning().1)
+        Error::new(kind, step, self).with_hint(self.meaning().1).because(Cause::Completion)
     }
 }
 

@@ -12,7 +12,7 @@ use std::{
     time::Instant,
 };
 
-use rbench_transports::{Error, Result, route::Offer};
+use rbench_transports::{Cause, Error, Result, route::Offer};
 use serde::{Deserialize, Serialize};
 
 use super::{Channel, Token, unguessable};
@@ -104,10 +104,15 @@ fn swap_preambles(channel: &Channel, peer: Side, deadline: Instant) -> Result<()
     if !theirs.starts_with(MAGIC) {
         // perftest opens with its version as text, such as "6.06".
         let is_perftest = theirs[0].is_ascii_digit() && theirs[1] == b'.';
-        let what =
-            if is_perftest { "perftest, whose wire protocol rbench does not speak" } else { "not rbench" };
-        return Err(Error::unavailable(STEP, format!("the {peer} is {what}"))
-            .with_hint("run rbench on both hosts, and check the port"));
+        let stranger = |what| {
+            Error::unavailable(STEP, format!("the {peer} is {what}"))
+                .with_hint("run rbench on both hosts, and check the port")
+        };
+        return Err(if is_perftest {
+            stranger("perftest, whose wire protocol rbench does not speak").because(Cause::Perftest)
+        } else {
+            stranger("not rbench")
+        });
     }
     if version != PROTOCOL {
         return Err(Error::unavailable(

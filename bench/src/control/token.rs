@@ -17,12 +17,17 @@ impl Token {
         (!secret.is_empty()).then(|| Self(secret.into()))
     }
 
-    pub(super) fn prove(&self, challenge: &[u8]) -> Vec<u8> {
+    /// A key that proves nothing outside `role`.
+    pub(crate) fn for_role(&self, role: &str) -> Self {
+        Self(self.prove(role.as_bytes()))
+    }
+
+    pub(crate) fn prove(&self, challenge: &[u8]) -> Vec<u8> {
         self.sign(challenge).finalize().into_bytes().to_vec()
     }
 
     /// Compares in constant time.
-    pub(super) fn is_proven(&self, challenge: &[u8], proof: &[u8]) -> bool {
+    pub(crate) fn is_proven(&self, challenge: &[u8], proof: &[u8]) -> bool {
         self.sign(challenge).verify_slice(proof).is_ok()
     }
 

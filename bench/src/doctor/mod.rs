@@ -3,15 +3,17 @@
 mod host;
 mod path;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::path::examine;
 pub use self::{host::Machine, path::examine_path};
 use crate::{
     Failure,
-    report::{SCHEMA, Status, Verdict},
+    report::{Check, SCHEMA, Status, Verdict},
 };
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub name: String,
     /// The port or device that it is about.
@@ -47,15 +49,25 @@ impl Finding {
         Self { subject: Some(subject.to_string()), ..self }
     }
 
+    /// As one of a list of checks, with its subject and its remedy.
+    pub fn to_check(&self) -> Check {
+        let subject = self.subject.as_ref().map_or(String::new(), |subject| format!("{subject}: "));
+        let hint = self.hint.as_ref().map_or(String::new(), |hint| format!("; {hint}"));
+        Check::new(&self.name, self.status, format!("{subject}{}{hint}", self.detail))
+    }
+
     pub fn is_warning(&self) -> bool {
         self.status == Status::Pass && self.hint.is_some()
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Diagnosis {
     pub schema: u32,
     pub test: String,
+    /// The port, where a qualification examines several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub verdict: Verdict,
     pub checks: Vec<Finding>,
     /// The checks that passed with a remedy.
@@ -65,10 +77,15 @@ pub struct Diagnosis {
 }
 
 impl Diagnosis {
+    /// Such as `doctor on mlx5_0:1`.
+    pub fn title(&self) -> String {
+        self.name.as_ref().map_or(self.test.clone(), |port| format!("{} on {port}", self.test))
+    }
+
     pub fn new(checks: Vec<Finding>) -> Self {
         let verdict =
             if checks.iter().any(|it| it.status == Status::Fail) { Verdict::Fail } else { Verdict::Pass };
         let warnings = checks.iter().filter(|it| it.is_warning()).cloned().collect();
-        Self { schema: SCHEMA, test: "doctor".into(), verdict, checks, warnings, error: None }
+        Self { schema: SCHEMA, test: "doctor".into(), name: None, verdict, checks, warnings, error: None }
     }
 }

@@ -1,6 +1,6 @@
 //! Examines the path to a server, step by step, with two pings.
 
-use rbench_transports::Fabric;
+use rbench_transports::{Cause, Fabric};
 
 use super::{Diagnosis, Finding};
 use crate::{
@@ -18,7 +18,12 @@ const SMALL: u64 = 8;
 const FULL: u64 = 256 << 10;
 
 /// `plan` gives the way to the server; its test is ignored. `checks` are this host's findings.
-pub fn examine_path(client: &Client, plan: &Plan, mut checks: Vec<Finding>) -> Diagnosis {
+pub fn examine_path(client: &Client, plan: &Plan, checks: Vec<Finding>) -> Diagnosis {
+    examine(client, plan, |_| checks)
+}
+
+/// `own` gives this host's findings, once the last ping has shown which port matters.
+pub(crate) fn examine(client: &Client, plan: &Plan, own: impl FnOnce(&Report) -> Vec<Finding>) -> Diagnosis {
     let ping = |size| {
         let test = Test::Ping(Ping { sizes: vec![size], amount: Amount::Count(3), verbose: false });
         client.run(&Plan { test, ..plan.clone() }, &mut |_| {})
@@ -30,6 +35,7 @@ pub fn examine_path(client: &Client, plan: &Plan, mut checks: Vec<Finding>) -> D
         steps.push(transfer(STEPS[5], &last, FULL, "small messages get through, so suspect an MTU: every switch on the path must carry that of the ports; "));
     }
     let unreached = STEPS[steps.len()..].iter().map(|name| Finding::skip(name, "an earlier step failed"));
+    let mut checks = own(&last);
     checks.extend(steps.iter().cloned().chain(unreached));
     let diagnosis = Diagnosis::new(checks);
     // A path that could not even be tried is an error, whatever else was found.
@@ -45,7 +51,10 @@ fn first_steps(client: &Client, report: &Report) -> Vec<Finding> {
     };
     let step = report.error.as_ref().map_or("", |error| &error.step);
     let (Some(near), Some(far)) = (&report.client, &report.server) else {
-        let has_agreed = step == rbench_transports::route::STEP;
+        let has_agreed = report
+            .error
+            .as_ref()
+            .is_some_and(|error| matches!(error.cause, Some(Cause::NoRoute | Cause::Unsupported)));
         return if has_agreed {
             vec![Finding::pass(STEPS[0], format!("{} answers", client.target)), failed(STEPS[1])]
         } else {

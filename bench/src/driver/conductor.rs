@@ -39,17 +39,16 @@ pub(super) fn conduct(run: &Arc<Run>, layer: &impl Layer) -> Result<()> {
         plan.tuning.needs_rdma()
     };
     if let Some(flag) = lacking {
-        return Err(Error::unavailable(
-            "fit the test to the fabric",
-            format!("{fabric} has no setting for {flag}"),
-        )
-        .with_hint(format!("leave out {flag}, or use InfiniBand or RoCE")));
+        return Err(Error::unsupported(format!("{fabric} has no setting for {flag}"))
+            .with_hint(format!("leave out {flag}, or use InfiniBand or RoCE")));
     }
     let clock = ClockFacts::of(Clock::get());
     run.findings().host.clock = Some(clock);
+    run.findings().host.note_versions(&Sysfs::real());
     let device = end.port.as_ref().map(|port| port.device.as_str());
     let baseline = plan.test.audits_leaks().then(|| Baseline::take(device));
-    let conductor = Conductor { run, gauge: &gauge, baseline, counters_before: read_counters(run) };
+    let counters_before = &read_counters(run);
+    let conductor = Conductor { run, gauge: &gauge, baseline, counters_before };
     guard(run, || match (fabric, run.route.connect) {
         (Fabric::Shm, _) => conductor.choose_workload(layer.wrap(Shm::new(plan.tuning.backing))),
         (Fabric::Tcp, _) => conductor.choose_workload(layer.wrap(Tcp::new(plan.tuning.backing))),
@@ -61,6 +60,10 @@ pub(super) fn conduct(run: &Arc<Run>, layer: &impl Layer) -> Result<()> {
         )?)),
         _ => conductor.choose_workload(layer.wrap(Verbs::with_cm(fabric, end, &plan.tuning)?)),
     });
+    // A run that failed before its workers started has not got as far as this.
+    if run.findings().host.counters.is_none() {
+        note_counters(run, counters_before);
+    }
     gauge.set_waiting(true);
     Ok(())
 }
@@ -76,11 +79,16 @@ fn read_counters(run: &Run) -> counters::Counters {
     if of_port.is_empty() && rides_on_tcp { counters::read_host_tcp() } else { of_port }
 }
 
+fn note_counters(run: &Run, before: &counters::Counters) {
+    let moved = counters::change(before, &read_counters(run));
+    run.findings().host.counters = (!moved.is_empty()).then_some(moved);
+}
+
 struct Conductor<'a> {
     run: &'a Arc<Run>,
     gauge: &'a Gauge,
     baseline: Option<Baseline>,
-    counters_before: counters::Counters,
+    counters_before: &'a counters::Counters,
 }
 
 impl Conductor<'_> {
@@ -147,8 +155,7 @@ impl Conductor<'_> {
         drop(seating);
         // Before any teardown is waited for: after a failure, that may outlast the report.
         self.gauge.step("read the counters");
-        let moved = counters::change(&self.counters_before, &read_counters(run));
-        run.findings().host.counters = (!moved.is_empty()).then_some(moved);
+        note_counters(run, self.counters_before);
         self.gauge.step("close the device");
         drop(gate);
         guard(run, || run.check().and_then(|()| self.audit(&crew)));

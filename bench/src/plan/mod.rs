@@ -9,11 +9,12 @@ use rbench_transports::{
     Fabric, Op, Service, Tuning,
     route::{Demand, Wishes},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::transaction::{Step, parse_steps};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     #[serde(flatten)]
     pub test: Test,
@@ -33,7 +34,7 @@ pub struct Plan {
     pub interval_seconds: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "test", rename_all = "snake_case")]
 pub enum Test {
     Ping(Ping),
@@ -45,14 +46,14 @@ pub enum Test {
 }
 
 /// How much to do.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Amount {
     Count(u64),
     Seconds(f64),
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ping {
     pub sizes: Vec<u64>,
     #[serde(flatten)]
@@ -62,7 +63,7 @@ pub struct Ping {
 }
 
 /// What latency and bandwidth have in common. What is `None` is chosen for each size.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Transfer {
     /// When empty, the test's default on the transport.
     pub ops: Vec<Op>,
@@ -77,6 +78,9 @@ pub struct Transfer {
     pub batch: Option<u32>,
     pub inline: Option<u32>,
     pub slots: Option<u32>,
+    /// The least number of receives to keep posted on each QP.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receives: Option<u32>,
     pub sges: u32,
     pub qp_type: Service,
     pub srq: bool,
@@ -86,7 +90,7 @@ pub struct Transfer {
     pub verify: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Latency {
     #[serde(flatten)]
     pub transfer: Transfer,
@@ -100,7 +104,7 @@ pub struct Latency {
 }
 
 /// How the requests of an open loop are spaced.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Arrivals {
     #[default]
@@ -108,13 +112,13 @@ pub enum Arrivals {
     Poisson,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Load {
     pub op: Op,
     pub size: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Churn {
     #[serde(flatten)]
     pub amount: Amount,
@@ -127,7 +131,7 @@ pub struct Churn {
 }
 
 /// Who ends each of churn's connections, and how.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Close {
     #[default]
@@ -137,7 +141,7 @@ pub enum Close {
     Abrupt,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Transaction {
     pub steps: Vec<Step>,
     /// Passes over the steps, on each endpoint.
@@ -148,7 +152,7 @@ pub struct Transaction {
     pub verify: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Lifecycle {
     /// The checks to run; all when empty.
     pub only: Vec<String>,
@@ -230,7 +234,7 @@ impl Test {
         }
     }
 
-    pub(crate) fn is_about_connections(&self) -> bool {
+    pub fn is_about_connections(&self) -> bool {
         matches!(self, Self::Churn(_) | Self::Lifecycle(_))
     }
 
@@ -276,6 +280,7 @@ impl Default for Transfer {
             batch: None,
             inline: None,
             slots: None,
+            receives: None,
             sges: 1,
             qp_type: Service::Rc,
             srq: false,

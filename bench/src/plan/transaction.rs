@@ -3,6 +3,7 @@
 use std::fmt;
 
 use rbench_transports::Op;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Side, units};
@@ -12,7 +13,7 @@ const MOST_SEGMENTS: u32 = 32;
 const MOST_BYTES: u64 = 1 << 30;
 const NAMES: [(&str, Op); 3] = [("SR", Op::Send), ("RR", Op::Read), ("RW", Op::Write)];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     /// The side that posts it.
     pub by: Side,

@@ -106,6 +106,11 @@ impl Transfer {
         optional("--depth", self.depth, 1..=1 << 15)?;
         optional("--batch", self.batch, 1..=self.depth.unwrap_or(1 << 12))?;
         optional("--inline", self.inline, 0..=512)?;
+        optional("--receives", self.receives, 1..=1 << 15)?;
+        require(
+            !(self.verify && self.receives.is_some()),
+            "--verify needs a slot for each receive: use --depth, not --receives",
+        )?;
         optional("--slots", self.slots, 1..=1 << 16)?;
         require(
             self.sizes.iter().all(|size| *size >= self.sges.into()),

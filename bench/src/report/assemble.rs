@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::SystemTime};
 
-use rbench_transports::{ConnectMode, Op};
+use rbench_transports::{Cause, ConnectMode, Op};
 
 use super::{Connections, Host, Point, Report, Verdict};
 use crate::{
@@ -79,7 +79,7 @@ fn add_ends_to_hint(report: &mut Report) {
     report
         .error
         .iter_mut()
-        .filter(|error| error.message.contains("completion status"))
+        .filter(|error| error.cause == Some(Cause::Completion))
         .for_each(|error| error.hint += &ends);
 }
 

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Interval, Latency, Meaning, Status, point::per_second};
 use crate::{Side, workloads::churn::ChurnTally};
 
 /// The life of one of churn's connections.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
     /// From creating the id. Only rdma_cm has this stage and the next.
@@ -54,7 +55,7 @@ impl Stage {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ConnectionFailure {
     pub side: Side,
     pub stage: Stage,
@@ -62,7 +63,7 @@ pub struct ConnectionFailure {
     pub count: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Connections {
     pub requested: u64,
     /// Those that went through every stage.
@@ -110,7 +111,7 @@ impl Connections {
 }
 
 /// What happened when the server destroyed its listener and bound the port again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PortReuse {
     pub number: u16,
     pub rebinds: u64,
@@ -127,7 +128,7 @@ impl PortReuse {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Probe {
     pub name: String,
     pub proves: String,

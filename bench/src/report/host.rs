@@ -11,13 +11,20 @@ use rbench_transports::{
     },
     route::End,
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Host {
     pub host: String,
     pub kernel: String,
+    /// The version of rbench on this host.
+    pub rbench: Option<String>,
+    /// Of the kernel module, where it states one: those that come with the kernel seldom do.
+    pub driver_version: Option<String>,
+    /// The maker's name for the card, such as a PSID.
+    pub board: Option<String>,
     /// Read back from the first connection; absent if none was made.
     #[serde(flatten)]
     pub link: Option<Link>,
@@ -46,6 +53,13 @@ impl Host {
         Self { host: inventory.host.clone(), kernel: inventory.kernel.clone(), nic, ..Self::default() }
     }
 
+    /// What only the host itself knows.
+    pub(crate) fn note_versions(&mut self, sysfs: &Sysfs) {
+        let read = |file| sysfs.text(&format!("class/infiniband/{}/{file}", self.nic.as_ref()?.name.device));
+        (self.driver_version, self.board) = (read("device/driver/module/version"), read("board_id"));
+        self.rbench = Some(crate::VERSION.into());
+    }
+
     pub(crate) fn note_cores(
         &mut self,
         cores: Vec<usize>,
@@ -70,7 +84,7 @@ impl Host {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ClockFacts {
     /// `tsc` or `monotonic`.
     pub name: String,
@@ -87,7 +101,7 @@ impl ClockFacts {
 }
 
 /// What the kernel still held for the run on one host, after the run had destroyed everything.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Audit {
     pub counts: BTreeMap<Kind, u64>,
     /// The first few of each kind, listeners first.

@@ -10,6 +10,7 @@ mod warnings;
 use std::time::SystemTime;
 
 use rbench_transports::{ErrorKind, Fabric};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::assemble::assemble;
@@ -19,15 +20,21 @@ pub use self::{
     point::{Direction, Interval, Latency, Meaning, Point, Shape, Thread},
     warnings::{Warning, WarningKind},
 };
-use crate::{Failure, Plan, Side};
+use crate::{
+    Failure, Plan, Side,
+    marks::{Grade, Mark},
+};
 
 /// The version of the JSON format. Keys may be added without changing it.
 pub const SCHEMA: u32 = 1;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
     pub schema: u32,
     pub test: String,
+    /// What a profile calls the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     pub verdict: Verdict,
     /// The client's version of rbench.
     pub rbench: String,
@@ -43,13 +50,16 @@ pub struct Report {
     /// What each of lifecycle's checks found.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub probes: Vec<Probe>,
+    /// Each pass mark, with the figures that it was held against.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<Grade>,
     pub checks: Vec<Check>,
     pub warnings: Vec<Warning>,
     pub error: Option<Failure>,
 }
 
 /// In rising order of precedence, for a verdict over several runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Pass,
@@ -70,6 +80,15 @@ impl Verdict {
         }
     }
 
+    /// As one check among others.
+    pub fn status(self) -> Status {
+        match self {
+            Self::Pass => Status::Pass,
+            Self::Fail | Self::Error => Status::Fail,
+            Self::Interrupted => Status::Skip,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Pass => "pass",
@@ -80,7 +99,7 @@ impl Verdict {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Status {
     Pass,
@@ -98,7 +117,7 @@ impl Status {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
     pub name: String,
     pub status: Status,
@@ -112,6 +131,10 @@ impl Check {
     }
 }
 
+pub(crate) fn timestamp(time: SystemTime) -> String {
+    humantime::format_rfc3339_seconds(time).to_string()
+}
+
 impl Report {
     fn empty(plan: Plan, started: SystemTime) -> Self {
         Self {
@@ -119,7 +142,7 @@ impl Report {
             test: plan.test.name().into(),
             verdict: Verdict::Pass,
             rbench: crate::VERSION.into(),
-            started: humantime::format_rfc3339_seconds(started).to_string(),
+            started: timestamp(started),
             plan,
             client: None,
             server: None,
@@ -127,6 +150,8 @@ impl Report {
             connections: None,
             port: None,
             probes: Vec::new(),
+            name: None,
+            marks: Vec::new(),
             checks: Vec::new(),
             warnings: Vec::new(),
             error: None,
@@ -149,6 +174,10 @@ impl Report {
         if self.connections.is_some() || !self.probes.is_empty() || !could_not_start {
             (self.checks, self.warnings) = (checks::all(self), warnings::all(self));
         }
+        if !could_not_start {
+            let is_interrupted = self.verdict == Verdict::Interrupted;
+            self.checks.extend(self.marks.iter().map(|grade| grade.check(is_interrupted)));
+        }
         self.verdict = match self.verdict {
             Verdict::Interrupted => Verdict::Interrupted,
             _ if could_not_start && !self.failed_checks().any(|check| check.name != checks::COMPLETED) => {
@@ -157,6 +186,31 @@ impl Report {
             _ if self.error.is_some() || self.failed_checks().next().is_some() => Verdict::Fail,
             _ => Verdict::Pass,
         };
+    }
+
+    /// Holds the figures against `marks`, each of which replaces any earlier ones of its name, and
+    /// judges again. Relative marks look for their figures in `baseline`.
+    pub fn apply(&mut self, marks: &[Mark], baseline: &[Self]) {
+        let grades: Vec<_> = marks.iter().map(|mark| Grade::new(mark, self, baseline)).collect();
+        self.marks.retain(|old| marks.iter().all(|new| new.metric != old.mark.metric));
+        self.marks.extend(grades);
+        self.judge();
+    }
+
+    /// Repeats of a run have the same title.
+    pub fn title(&self) -> &str {
+        self.name.as_deref().unwrap_or(&self.test)
+    }
+
+    /// Why the verdict is not a pass, in one line.
+    pub fn trouble(&self) -> Option<String> {
+        let failed: Vec<_> = self.failed_checks().map(|it| format!("{}: {}", it.name, it.detail)).collect();
+        match (self.verdict, &self.error) {
+            (Verdict::Pass, _) => None,
+            (Verdict::Interrupted, _) => Some("interrupted".into()),
+            (_, Some(error)) => Some(error.to_string()),
+            (_, None) => Some(failed.join(". ")),
+        }
     }
 
     pub fn failed_checks(&self) -> impl Iterator<Item = &Check> {

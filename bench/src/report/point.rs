@@ -1,5 +1,6 @@
 //! The figures for one operation and size.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -12,7 +13,7 @@ const SAMPLES_BEYOND: f64 = 10.0;
 const TAIL: [f64; 13] = [1.0, 10.0, 25.0, 50.0, 75.0, 90.0, 95.0, 99.0, 99.5, 99.9, 99.99, 99.999, 99.9999];
 const BINS_PER_DOUBLING: f64 = 4.0;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Point {
     pub op: String,
     pub size: u64,
@@ -50,7 +51,7 @@ pub struct Point {
 }
 
 /// The settings that a point ran with, for each QP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Shape {
     pub depth: u32,
     pub batch: u32,
@@ -59,14 +60,14 @@ pub struct Shape {
     pub slots: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Meaning {
     HalfRoundTrip,
     RoundTrip,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Latency {
     pub meaning: Meaning,
     pub samples: u64,
@@ -87,7 +88,7 @@ pub struct Latency {
     pub histogram: Vec<(u64, u64)>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Thread {
     pub side: Side,
     pub core: usize,
@@ -97,7 +98,7 @@ pub struct Thread {
     pub max_ns: Option<u64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Direction {
     /// The side that posts the operations.
     pub initiator: Side,
@@ -107,7 +108,7 @@ pub struct Direction {
     pub latency_ns: Option<Latency>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Interval {
     pub start_seconds: f64,
     pub seconds: f64,

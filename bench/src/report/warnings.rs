@@ -1,6 +1,7 @@
 //! Reasons to doubt a figure, each with its remedy. They never change the verdict.
 
 use rbench_transports::{Fabric, host::counters::Trouble};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Host, Interval, Report};
@@ -15,7 +16,7 @@ const STEADY_SHARE: f64 = 0.7;
 /// With fewer operations in an interval, the count jumps by whole batches anyway.
 const STEADY_OPERATIONS: u64 = 200;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WarningKind {
     NoRdmaDevice,
@@ -38,11 +39,23 @@ pub enum WarningKind {
     Other,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Warning {
     pub kind: WarningKind,
     pub message: String,
     pub hint: String,
+}
+
+impl Warning {
+    pub(crate) fn first_of_each_kind<'a>(all: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
+        let mut firsts: Vec<Self> = Vec::new();
+        for warning in all {
+            if firsts.iter().all(|first| first.kind != warning.kind) {
+                firsts.push(warning.clone());
+            }
+        }
+        firsts
+    }
 }
 
 struct Warnings(Vec<Warning>);

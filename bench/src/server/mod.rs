@@ -16,7 +16,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rbench_transports::{Context, Error, Fabric, Result, host::resources::port_holder, route::Offer};
+use rbench_transports::{
+    Context, Error, Fabric, Result,
+    host::{Inventory, resources::port_holder},
+    route::Offer,
+};
 use socket2::{Domain, Socket, Type};
 
 pub use self::quota::Limits;
@@ -62,6 +66,8 @@ pub struct Server {
     /// By order of arrival.
     handshakes: Mutex<BTreeMap<u64, Arc<Channel>>>,
     has_served: AtomicBool,
+    /// The one device or port that clients are offered, and the one GID.
+    only: (Option<String>, Option<u8>),
 }
 
 /// A bound control port.
@@ -90,6 +96,11 @@ impl ControlPort {
         })
     }
 
+    /// Never waits.
+    pub(crate) fn accept(&self) -> io::Result<Socket> {
+        self.0.accept().map(|(socket, _)| socket)
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.0.local_addr().ok().and_then(|it| it.as_socket()).unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into())
     }
@@ -105,7 +116,23 @@ impl Server {
             cores: Arc::default(),
             handshakes: Mutex::default(),
             has_served: false.into(),
+            only: (None, None),
         }
+    }
+
+    /// Offers clients only this `NAME[:PORT]`, and on it only this GID.
+    #[must_use]
+    pub fn confined_to(self, device: Option<String>, gid_index: Option<u8>) -> Self {
+        Self { only: (device, gid_index), ..self }
+    }
+
+    fn inventory(&self, plan: &Plan) -> Inventory {
+        let (mut inventory, (device, gid_index)) = (inventory_for(plan), &self.only);
+        inventory.ports.retain(|port| device.as_ref().is_none_or(|wish| port.name.is_meant_by(wish)));
+        for port in &mut inventory.ports {
+            port.gids.retain(|gid| gid_index.is_none_or(|index| gid.index == index));
+        }
+        inventory
     }
 
     /// Serves until interrupted. `log` hears of every connection, on that connection's thread.
@@ -150,7 +177,7 @@ impl Server {
 
     fn next_connection(&self, port: &ControlPort, number: u64) -> Option<(Tenancy, Arc<Channel>)> {
         let tenancy = self.interrupt.sleep_on(port.0.as_fd()).then(Tenancy::begin)?;
-        let accepted = port.0.accept();
+        let accepted = port.accept();
         let is_short_of_descriptors =
             accepted.as_ref().is_err_and(|cause| cause.kind() != io::ErrorKind::WouldBlock);
         let mut handshakes = lock(&self.handshakes);
@@ -163,7 +190,7 @@ impl Server {
             thread::sleep(Duration::from_millis(1));
             return None;
         }
-        let channel = Arc::new(Channel::new(accepted.ok()?.0).ok()?);
+        let channel = Arc::new(Channel::new(accepted.ok()?).ok()?);
         handshakes.insert(number, Arc::clone(&channel));
         Some((tenancy, channel))
     }
@@ -180,7 +207,7 @@ impl Server {
         let served = proposal.and_then(|Proposal { plan, offer }| {
             let place = check(&plan).and_then(|()| self.quota.admit_client());
             let welcome = channel.answer(place.as_ref().map_err(Error::clone).and_then(|_| {
-                let offer = Offer { inventory: inventory_for(&plan), control: channel.local_address() };
+                let offer = Offer { inventory: self.inventory(&plan), control: channel.local_address() };
                 Ok(Welcome { offer, key: control::unguessable()? })
             }))?;
             let session = Session {

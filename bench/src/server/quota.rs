@@ -21,6 +21,14 @@ pub struct Limits {
     pub handshake: Duration,
 }
 
+impl Limits {
+    /// For a server whose clients are all its own user's: only the host's limits apply.
+    pub fn of_the_host_only() -> Self {
+        let most = u64::MAX;
+        Self { clients: most, memory_bytes: most, threads: most, connections: most, ..Self::default() }
+    }
+}
+
 impl Default for Limits {
     fn default() -> Self {
         Self {

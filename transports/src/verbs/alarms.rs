@@ -73,7 +73,7 @@ impl Subscription {
             for (number, subscriber) in subscribers.iter_mut() {
                 let is_concerned = match subject {
                     Subject::Device => true,
-                    Subject::Port(port) => port == subscriber.port.into(),
+                    Subject::Port(port) => port == i32::from(subscriber.port),
                     Subject::Object(marker) => marker == *number,
                 };
                 let has_room = alarm.is_fatal || subscriber.pending.len() < MOST_PENDING;

@@ -63,6 +63,7 @@ pub(super) struct Geometry {
     inline: u32,
     segments: u32,
     pub receive_segments: u32,
+    least_receives: usize,
     srq: bool,
 }
 
@@ -91,6 +92,7 @@ impl Geometry {
             inline: transfer.inline.unwrap_or(if goes_inline { size as u32 } else { 0 }),
             segments: transfer.sges,
             receive_segments: if op == Op::Send { transfer.sges.min(receive_limit).max(1) } else { 1 },
+            least_receives: transfer.receives.unwrap_or(0) as usize,
             srq: transfer.srq,
         })
     }
@@ -210,7 +212,7 @@ impl Geometry {
             Style::Stream => self.batch.max(self.group.min(16)),
             Style::Volley => 16,
         };
-        ((self.window + signals + chain).next_multiple_of(chain), chain)
+        ((self.window + signals + chain).max(self.least_receives).next_multiple_of(chain), chain)
     }
 
     /// How many operations of a volley may hold slots of the send queue.

@@ -312,10 +312,10 @@ impl Workload for Transfers {
 
     fn work<T: Transport>(&self, worker: &mut Worker<'_>, dock: &Dock<T>) -> Result<()> {
         if self.transfer.events && !self.quirks.completion_events {
-            return Err(Error::unavailable(
-                "fit the test to the fabric",
-                format!("this {} path has no completion events", self.quirks.fabric),
-            )
+            return Err(Error::unsupported(format!(
+                "this {} path has no completion events",
+                self.quirks.fabric
+            ))
             .with_hint("leave out --events"));
         }
         worker.sleeps_when_idle = self.transfer.events;

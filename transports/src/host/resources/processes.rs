@@ -2,12 +2,13 @@
 
 use std::{collections::HashMap, fmt, fs, io};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Census, Kind, Resource};
 use crate::Fabric;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Owner {
     /// The program, or the kernel's module in brackets.
     pub name: String,

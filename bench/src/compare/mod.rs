@@ -1,0 +1,231 @@
+//! Two results side by side: which figures changed by more than their noise, and what else differs.
+
+mod differences;
+mod noise;
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use self::differences::Difference;
+use self::noise::Shift;
+use crate::{
+    Report,
+    marks::{Metric, counterparts},
+    plan::Test,
+    report::{Check, SCHEMA, Status, Verdict},
+};
+
+/// Where the noise is unknown, a tail must move by this many thresholds: it is the noisiest figure.
+const TAIL_ALLOWANCE: f64 = 5.0;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Comparison {
+    pub schema: u32,
+    pub test: String,
+    /// `fail` for a regression.
+    pub verdict: Verdict,
+    /// The names of the two results.
+    pub old: String,
+    pub new: String,
+    /// The smallest change that counts, where 0.05 is 5%.
+    pub threshold: f64,
+    pub differences: Vec<Difference>,
+    /// The regressions first.
+    pub changes: Vec<Change>,
+    /// Figures that only one of the two has.
+    pub only_old: Vec<String>,
+    pub only_new: Vec<String>,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    pub run: String,
+    pub subject: String,
+    pub metric: Metric,
+    /// Geometric means over the repeats.
+    pub old: f64,
+    pub new: f64,
+    pub old_repeats: usize,
+    pub new_repeats: usize,
+    /// `new` over `old`, less one.
+    pub change: f64,
+    /// The standard deviation between repeats, as a share. Unknown without repeats.
+    pub noise: Option<f64>,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Worse,
+    Better,
+    /// Past the threshold, but the repeats differ too much for it to count.
+    Noise,
+    Same,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        ["worse", "better", "noise", "same"][self as usize]
+    }
+}
+
+impl Change {
+    pub fn title(&self) -> String {
+        format!("{}, {}, {}", self.run, self.subject, self.metric.name())
+    }
+
+    pub fn describe(&self) -> String {
+        let (old, new) = (self.metric.show(self.old), self.metric.show(self.new));
+        format!("from {old} to {new} ({:+.1}%)", 100.0 * self.change)
+    }
+}
+
+/// A saved result, under the name that the user knows it by.
+#[derive(Clone, Copy)]
+pub struct Version<'a> {
+    pub name: &'a str,
+    pub runs: &'a [Report],
+}
+
+/// One figure of a run, however often that was repeated.
+type Key<'a> = (&'a Report, Metric, String);
+
+fn figures(runs: &[Report]) -> Vec<Key<'_>> {
+    let mut seen = BTreeSet::new();
+    let mut keys = Vec::new();
+    for run in runs.iter().filter(|run| run.error.is_none()) {
+        let metrics: &[Metric] = match run.plan.test {
+            Test::Bandwidth(_) => &[Metric::Bandwidth],
+            Test::Latency(_) | Test::Ping(_) => &[Metric::P50, Metric::P99],
+            Test::Churn(_) | Test::Transaction(_) => &[Metric::Rate],
+            Test::Lifecycle(_) => &[],
+        };
+        for metric in metrics {
+            let subjects = metric.read(run).into_iter().filter(|it| it.value.is_ok()).map(|it| it.subject);
+            let unseen =
+                subjects.filter(|subject| seen.insert((run.title(), metric.name(), subject.clone())));
+            keys.extend(unseen.map(|subject| (run, metric.clone(), subject)));
+        }
+    }
+    keys
+}
+
+impl Comparison {
+    /// Refuses two results that have no figure in common, unless a run has broken.
+    pub fn new(old: Version<'_>, new: Version<'_>, threshold: f64) -> Result<Self, String> {
+        let name =
+            |(run, metric, subject): &Key<'_>| format!("{}, {subject}, {}", run.title(), metric.name());
+        let (mut shifts, mut only_new, mut matched) = (Vec::new(), Vec::new(), Vec::new());
+        for key in figures(new.runs) {
+            let [before, after] = [old.runs, new.runs].map(|runs| counterparts(runs, key.0, &key.1, &key.2));
+            let values = |found: &[(&Report, f64)]| found.iter().map(|it| it.1).collect::<Vec<_>>();
+            match Shift::new(&values(&before), &values(&after)) {
+                Some(shift) => {
+                    matched.push((before[0].0, key.0));
+                    shifts.push((key, shift));
+                }
+                None => only_new.push(name(&key)),
+            }
+        }
+        matched.dedup_by(|a, b| std::ptr::eq(a.0, b.0) && std::ptr::eq(a.1, b.1));
+        let is_gone = |key: &Key<'_>| counterparts(new.runs, key.0, &key.1, &key.2).is_empty();
+        let cutoff = noise::cutoff(shifts.iter().filter_map(|(_, shift)| shift.chance));
+        let mut changes: Vec<_> =
+            shifts.into_iter().map(|(key, shift)| change(key, &shift, threshold, cutoff)).collect();
+        changes.sort_by_key(|change| change.outcome);
+        let still_passes = still_passes(old.runs, new.runs);
+        if changes.is_empty() && still_passes.status != Status::Fail {
+            let has_figures = |runs| !figures(runs).is_empty();
+            if still_passes.status == Status::Skip || has_figures(old.runs) || has_figures(new.runs) {
+                return Err("they have no figure in common; run the same test or profile, with the same operations and sizes".into());
+            }
+        }
+        let checks = vec![no_regression(&changes, threshold), still_passes];
+        Ok(Self {
+            schema: SCHEMA,
+            test: "compare".into(),
+            verdict: if checks.iter().any(|it| it.status == Status::Fail) {
+                Verdict::Fail
+            } else {
+                Verdict::Pass
+            },
+            old: old.name.into(),
+            new: new.name.into(),
+            threshold,
+            differences: differences::all(old.runs, new.runs, &matched),
+            changes,
+            only_old: figures(old.runs).iter().filter(|key| is_gone(key)).map(name).collect(),
+            only_new,
+            checks,
+        })
+    }
+}
+
+fn change((run, metric, subject): Key<'_>, shift: &Shift, threshold: f64, cutoff: f64) -> Change {
+    let change = shift.new / shift.old - 1.0;
+    let is_unsure_tail = shift.chance.is_none() && metric == Metric::P99;
+    let outcome = if change.abs() <= threshold {
+        Outcome::Same
+    } else if shift.chance.is_some_and(|chance| chance > cutoff)
+        || (is_unsure_tail && change.abs() <= TAIL_ALLOWANCE * threshold)
+    {
+        Outcome::Noise
+    } else if (change > 0.0) == metric.is_better_high() {
+        Outcome::Better
+    } else {
+        Outcome::Worse
+    };
+    let Shift { old, new, repeats: (old_repeats, new_repeats), noise, .. } = *shift;
+    Change {
+        run: run.title().into(),
+        subject,
+        metric,
+        old,
+        new,
+        old_repeats,
+        new_repeats,
+        change,
+        noise,
+        outcome,
+    }
+}
+
+fn no_regression(changes: &[Change], threshold: f64) -> Check {
+    let worse = changes.iter().filter(|change| change.outcome == Outcome::Worse).count();
+    let mut detail =
+        format!("{worse} of {} figures are worse by over {:.1}%", changes.len(), 100.0 * threshold);
+    if changes.iter().any(|change| change.noise.is_none()) {
+        detail += "; a single run does not show its noise, so measure both with --repeat 5 to be sure";
+    }
+    match worse {
+        _ if changes.is_empty() => Check::new("no_regression", Status::Skip, "no figure is in both results"),
+        0 => Check::new("no_regression", Status::Pass, detail),
+        _ => Check::new("no_regression", Status::Fail, detail),
+    }
+}
+
+/// A run that fails is a regression, whatever its figures, unless it failed before.
+fn still_passes(old: &[Report], new: &[Report]) -> Check {
+    let (mut compared, mut broken) = (BTreeSet::new(), Vec::new());
+    for run in new {
+        let is_like = |it: &&Report| {
+            it.title() == run.title() || (it.test == run.test && (it.name.is_none() || run.name.is_none()))
+        };
+        let verdict =
+            old.iter().filter(is_like).map(|it| it.verdict).filter(|it| *it != Verdict::Interrupted).max();
+        compared.extend(verdict.map(|_| run.title()));
+        let has_broken = verdict == Some(Verdict::Pass) && run.verdict.status() == Status::Fail;
+        broken.extend(
+            run.trouble().filter(|_| has_broken).map(|trouble| format!("{}: {trouble}", run.title())),
+        );
+    }
+    match broken.len() {
+        _ if compared.is_empty() => Check::new("still_passes", Status::Skip, "no run is in both results"),
+        0 => Check::new("still_passes", Status::Pass, "no run fails that passed before"),
+        _ => Check::new("still_passes", Status::Fail, broken.join(". ")),
+    }
+}

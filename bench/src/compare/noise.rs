@@ -1,0 +1,67 @@
+//! Whether a change stands out from the spread between repeats: Student's t-test, on logarithms,
+//! because a benchmark's noise grows with its figure.
+
+use std::f64::consts::PI;
+
+/// Of the changes that are called real, at most this share is expected to be noise.
+const FALSE_DISCOVERIES: f64 = 0.05;
+
+pub(super) struct Shift {
+    pub old: f64,
+    pub new: f64,
+    pub repeats: (usize, usize),
+    pub noise: Option<f64>,
+    /// That noise alone would give a shift this large.
+    pub chance: Option<f64>,
+}
+
+impl Shift {
+    /// The spread is pooled, so repeats on one side serve for both.
+    pub fn new(old: &[f64], new: &[f64]) -> Option<Self> {
+        let summarise = |values: &[f64]| {
+            let logs = || values.iter().map(|value| value.max(1e-9).ln());
+            let mean = logs().sum::<f64>() / values.len() as f64;
+            (!values.is_empty()).then(|| (mean, logs().map(|log| (log - mean).powi(2)).sum::<f64>()))
+        };
+        let (before, after) = (summarise(old)?, summarise(new)?);
+        let freedom = old.len() + new.len() - 2;
+        let noise = (freedom > 0).then(|| ((before.1 + after.1) / freedom as f64).sqrt());
+        let error =
+            noise.map(|noise| noise.max(1e-9) * (1.0 / old.len() as f64 + 1.0 / new.len() as f64).sqrt());
+        let chance = error.map(|error| both_tails((after.0 - before.0).abs() / error, freedom));
+        Some(Self { old: before.0.exp(), new: after.0.exp(), repeats: (old.len(), new.len()), noise, chance })
+    }
+}
+
+/// The chance of a t further from zero than this. For whole degrees of freedom it is a finite series.
+fn both_tails(t: f64, freedom: usize) -> f64 {
+    let angle = (t / (freedom as f64).sqrt()).atan();
+    let (sine, cosine, is_odd) = (angle.sin(), angle.cos(), freedom % 2 == 1);
+    let (mut term, mut series) = (if is_odd { cosine } else { 1.0 }, 0.0);
+    for power in (freedom % 2..freedom - 1).step_by(2) {
+        series += term;
+        term *= cosine * cosine * (power + 1) as f64 / (power + 2) as f64;
+    }
+    1.0 - if is_odd { 2.0 / PI * (angle + sine * series) } else { sine * series }
+}
+
+/// The largest chance that still counts. A sweep has hundreds of figures, of which some would pass
+/// any fixed level by luck, so this is Benjamini and Hochberg's rule.
+pub(super) fn cutoff(chances: impl Iterator<Item = f64>) -> f64 {
+    let mut chances: Vec<_> = chances.collect();
+    chances.sort_by(f64::total_cmp);
+    let level = |rank: usize| FALSE_DISCOVERIES * (rank + 1) as f64 / chances.len() as f64;
+    (0..chances.len()).rev().find(|rank| chances[*rank] <= level(*rank)).map_or(-1.0, level)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_tails_are_those_of_the_tables() {
+        for (t, freedom, chance) in
+            [(12.706, 1, 0.05), (4.303, 2, 0.05), (5.841, 3, 0.01), (2.306, 8, 0.05), (3.25, 9, 0.01)]
+        {
+            assert!((super::both_tails(t, freedom) - chance).abs() < 1e-4, "{t} at {freedom}");
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Pass marks: what a figure must reach, and whether it did.
+
+mod grade;
+mod metric;
+
+use rbench_transports::{Fabric, Op};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::{grade::counterparts, metric::Figure};
+pub use self::{
+    grade::{Grade, Reading},
+    metric::Metric,
+};
+use crate::{
+    Plan,
+    plan::Test,
+    units::{self, three_digits},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Mark {
+    pub metric: Metric,
+    pub limit: Limit,
+    #[serde(default)]
+    pub scope: Scope,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Limit {
+    /// In Gbit/s, operations a second, nanoseconds, or a count.
+    Absolute(f64),
+    /// Of the slower port's rate, where 1 is all of it.
+    LinkShare(f64),
+    /// Of the same figure in a saved result.
+    BaselineShare(f64),
+}
+
+/// Where a mark holds. An empty list leaves nothing out.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Scope {
+    pub ops: Vec<Op>,
+    /// Ranges of sizes, each with both its ends.
+    pub sizes: Vec<(u64, u64)>,
+    pub transports: Vec<Fabric>,
+}
+
+impl Scope {
+    /// `point` is an operation and a size, for a figure that has them.
+    fn covers(&self, point: Option<(&str, u64)>) -> bool {
+        point.is_none_or(|(op, size)| {
+            (self.ops.is_empty() || self.ops.iter().any(|it| it.name() == op))
+                && (self.sizes.is_empty() || self.sizes.iter().any(|it| (it.0..=it.1).contains(&size)))
+        })
+    }
+}
+
+impl Mark {
+    /// `text` is an amount with its unit, `90% of link` or `110% of baseline`.
+    pub fn parse(metric: Metric, text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let limit = match text.split_once('%') {
+            Some((percent, whole)) => share(&metric, percent, whole),
+            None => metric.parse_amount(text).map(Limit::Absolute),
+        };
+        limit.map(|limit| Self { metric, limit, scope: Scope::default() })
+    }
+
+    pub fn needs_a_baseline(&self) -> bool {
+        matches!(self.limit, Limit::BaselineShare(_))
+    }
+
+    /// Whether a run of `plan` gives a figure for this mark.
+    pub fn fits(&self, plan: &Plan) -> bool {
+        let is_covered = match (&plan.test, plan.transfer()) {
+            (_, Some(transfer)) if transfer.ops.is_empty() => {
+                self.scope.ops.is_empty() && self.covers_any("", &transfer.sizes)
+            }
+            (_, Some(transfer)) => (transfer.ops.iter())
+                .any(|op| self.covers_any(op.name(), if op.is_atomic() { &[8] } else { &transfer.sizes })),
+            (Test::Ping(ping), _) => self.covers_any("", &ping.sizes),
+            _ => self.scope.ops.is_empty() && self.scope.sizes.is_empty(),
+        };
+        is_covered && self.metric.is_measured_by(plan)
+    }
+
+    fn covers_any(&self, op: &str, sizes: &[u64]) -> bool {
+        sizes.iter().any(|size| self.scope.covers(Some((op, *size))))
+    }
+
+    /// Such as `at least 90% of the link's rate`.
+    pub fn demand(&self) -> String {
+        let percent = |share: f64| (share * 1e4).round() / 100.0;
+        let limit = match self.limit {
+            Limit::Absolute(limit) => self.metric.show(limit),
+            Limit::LinkShare(share) => format!("{}% of the link's rate", percent(share)),
+            Limit::BaselineShare(share) => format!("{}% of the baseline", percent(share)),
+        };
+        format!("at {} {limit}", if self.metric.is_better_high() { "least" } else { "most" })
+    }
+}
+
+fn share(metric: &Metric, percent: &str, whole: &str) -> Result<Limit, String> {
+    let share = units::split(percent).filter(|(number, unit)| unit.is_empty() && *number > 0.0);
+    let share =
+        share.ok_or_else(|| format!("`{}%` is not a percentage, such as 92.5%", percent.trim()))?.0 / 100.0;
+    let whole = whole.to_lowercase();
+    let words: Vec<_> =
+        whole.split_whitespace().filter(|word| !["of", "the", "rate"].contains(word)).collect();
+    match (&words[..], metric) {
+        (["baseline"], _) => Ok(Limit::BaselineShare(share)),
+        ([] | ["link" | "link's"], Metric::Bandwidth) if share <= 1.0 => Ok(Limit::LinkShare(share)),
+        ([] | ["link" | "link's"], Metric::Bandwidth) => {
+            Err(format!("no link carries {}% of its rate", three_digits(100.0 * share)))
+        }
+        (_, Metric::Bandwidth) => Err("a percentage is `of link` or `of baseline`".into()),
+        _ => {
+            Err(format!("write `{}% of baseline`; only bandwidth can be a share of the link", percent.trim()))
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! The process on each host of a mesh: a server, and a client that the coordinator directs.
+//! It lives only as long as its connection to the coordinator.
+
+use std::{
+    io,
+    net::{SocketAddr, TcpStream},
+    path::PathBuf,
+    str::FromStr,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use rbench_transports::{
+    Context, Error, Op, Result,
+    host::{Address, Inventory, Port},
+};
+use serde::{Deserialize, Serialize};
+
+use super::wire::{self, FRAME_BYTES, FromAgent, Hello, Role, ToAgent};
+use crate::{
+    Interrupt, Report, Token,
+    client::{Client, Target},
+    control::Channel,
+    mesh::{Agent, AgentPort, Measurement, Trouble, TroubleKind},
+    plan::Test,
+    qualify::Step,
+    report::Verdict,
+    server::{Config, ControlPort, Limits, Server},
+};
+
+/// Where the token is under srun and mpirun, which pass the environment on in their own messages.
+/// Over ssh it comes on standard input.
+pub const TOKEN_VARIABLE: &str = "RBENCH_MESH_TOKEN";
+const CALL_PATIENCE: Duration = Duration::from_secs(3);
+const BRIEF_PATIENCE: Duration = Duration::from_secs(60);
+/// For runs to tear down, once the coordinator has gone.
+const LAST_GRACE: Duration = Duration::from_secs(2);
+const LONGEST_TROUBLE: usize = 400;
+
+/// Which of the hosts an agent is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Place {
+    Index(usize),
+    /// Slurm orders the tasks as it likes, but knows each node's name.
+    Node(String),
+}
+
+impl FromStr for Place {
+    type Err = String;
+
+    /// An index, or the launcher to ask: `slurm` or `mpi`.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let variable = |name| std::env::var(name).map_err(|_| format!("the launcher has not set {name}"));
+        let index = match text {
+            "slurm" => return variable("SLURMD_NODENAME").map(Self::Node),
+            "mpi" => variable("OMPI_COMM_WORLD_RANK")?,
+            index => index.to_owned(),
+        };
+        index.parse().map(Self::Index).map_err(|_| format!("`{index}` is not a number"))
+    }
+}
+
+/// Serves until the coordinator, which is at one of `addresses`, hangs up or falls silent.
+pub fn serve(
+    addresses: &[SocketAddr],
+    place: Place,
+    token: Token,
+    program: PathBuf,
+    interrupt: Interrupt,
+) -> Result<()> {
+    let port = ControlPort::bind(None, 0)?;
+    let channel = Arc::new(call(addresses, &token)?);
+    let hello = Hello { place, port: port.address().port(), agent: describe_this_host() };
+    channel.send(&FromAgent::Hello(hello)).or_unavailable("greet the coordinator")?;
+    let Ok(ToAgent::Brief { steps, silence }) =
+        channel.receive(FRAME_BYTES, Some(Instant::now() + BRIEF_PATIENCE))
+    else {
+        // This host has its agents already.
+        return Ok(());
+    };
+    let config = Config {
+        token: Some(token.clone()),
+        limits: Limits::of_the_host_only(),
+        once: false,
+        program: Some(program),
+    };
+    let (server, steps) = (Server::new(config, interrupt.clone()), Arc::new(steps));
+    let mut threads = vec![spawn(move || server.serve(port, &|_, _| {}))?];
+    let (beating, stop) = (Arc::clone(&channel), interrupt.clone());
+    spawn(move || {
+        while !stop.is_raised() && beating.send(&FromAgent::Beat).is_ok() {
+            thread::sleep((silence / 10).min(Duration::from_secs(1)));
+        }
+        beating.close();
+    })?;
+    // The coordinator is given longer than it gives: a host that it loses must not look like its death.
+    while let Ok(order) = channel.receive(FRAME_BYTES, Some(Instant::now() + 3 * silence)) {
+        let ToAgent::Run { server, ports, step } = order else { continue };
+        let target = Target::Host { name: server.ip().to_string(), port: server.port() };
+        let client = Client::new(target, Some(token.clone()), interrupt.clone());
+        let (channel, steps) = (Arc::clone(&channel), Arc::clone(&steps));
+        threads.retain(|thread| !thread.is_finished());
+        threads.push(spawn(move || {
+            let chosen =
+                steps.iter().enumerate().filter(|(number, _)| step.is_none_or(|step| step == *number));
+            let measurement = measure(&client, chosen.map(|it| it.1), ports);
+            // Runs that this agent's own end cut short say nothing about the path.
+            if !client.interrupt.is_raised() {
+                drop(channel.send(&FromAgent::Done(measurement)));
+            }
+        })?);
+    }
+    interrupt.raise();
+    let began = Instant::now();
+    while threads.iter().any(|thread| !thread.is_finished()) && began.elapsed() < LAST_GRACE {
+        thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}
+
+fn spawn(body: impl FnOnce() + Send + 'static) -> Result<thread::JoinHandle<()>> {
+    thread::Builder::new().spawn(body).or_unavailable("start a thread")
+}
+
+/// Tries first the addresses that are on one of this host's own networks.
+fn call(addresses: &[SocketAddr], token: &Token) -> Result<Channel> {
+    let (own, mut addresses) = (Address::of_this_host(), addresses.to_vec());
+    addresses.sort_by_key(|it| (it.ip().is_loopback(), !own.iter().any(|own| own.is_in_subnet(it.ip()))));
+    let mut causes = Vec::new();
+    for address in addresses {
+        let attempt = || -> io::Result<Channel> {
+            let channel = Channel::new(TcpStream::connect_timeout(&address, CALL_PATIENCE)?.into())?;
+            wire::authenticate(&channel, token, Role::Agent).map(|()| channel)
+        };
+        match attempt() {
+            Ok(channel) => return Ok(channel),
+            Err(cause) => causes.push(format!("{address}: {cause}")),
+        }
+    }
+    Err(Error::unavailable("reach the coordinator", causes.join("; "))
+        .with_hint("give `rbench mesh` a --bind address that the hosts can reach"))
+}
+
+fn describe_this_host() -> Agent {
+    let Inventory { host, kernel, ports, .. } = Inventory::of_this_host();
+    let describe = |port: Port| AgentPort {
+        name: port.name.to_string(),
+        rate_gbit: port.rate_gbit,
+        driver: port.driver,
+        firmware: port.firmware,
+    };
+    let mut ports: Vec<_> = ports.into_iter().filter(Port::is_active).collect();
+    // By length first, so that mlx5_10 comes after mlx5_9.
+    ports.sort_by_key(|port| (port.name.device.len(), port.name.clone()));
+    let ports = ports.into_iter().map(describe).collect();
+    Agent {
+        host: Some(host),
+        kernel: Some(kernel),
+        rbench: Some(crate::VERSION.into()),
+        ports,
+        absence: None,
+    }
+}
+
+fn measure<'a>(
+    client: &Client,
+    steps: impl Iterator<Item = &'a Step>,
+    ports: Option<(String, String)>,
+) -> Measurement {
+    let mut all = Measurement::default();
+    for mut step in steps.cloned() {
+        if ports.is_some() {
+            (step.plan.path.device, step.plan.path.server_device) = ports.clone().unzip();
+        }
+        let Ok(report) = step.run(client, &[], &mut |_| {}) else { continue };
+        all = all.merged(summarise(&report));
+        // On a dead path, each further step would only wait out its own timeout.
+        if report.error.is_some() {
+            break;
+        }
+    }
+    all
+}
+
+fn summarise(report: &Report) -> Measurement {
+    let points = || report.points.iter().filter(|_| report.error.is_none());
+    // Only data that flows from the client to the server can be put down to that direction.
+    let flows_out = |op: &str| Op::ALL.iter().any(|it| it.name() == op && !it.fetches());
+    let streams = points().filter(|it| {
+        matches!(report.plan.test, Test::Bandwidth(_)) && it.directions.is_empty() && flows_out(&it.op)
+    });
+    let volleys = points().filter(|_| matches!(report.plan.test, Test::Latency(_)));
+    let is_mark = |name: &str| report.marks.iter().any(|grade| grade.mark.metric.mark_name() == name);
+    let kind = match report.verdict {
+        Verdict::Error => TroubleKind::Unstarted,
+        _ if report.failed_checks().all(|check| is_mark(&check.name)) => TroubleKind::MissedMark,
+        _ => TroubleKind::Failed,
+    };
+    Measurement {
+        gbit_per_second: streams.filter_map(|point| point.gbit_per_second).reduce(f64::max),
+        latency_p50_ns: volleys.filter_map(|point| Some(point.latency_ns.as_ref()?.p50)).min(),
+        trouble: report
+            .trouble()
+            .map(|detail| Trouble { kind, detail: detail.chars().take(LONGEST_TROUBLE).collect() }),
+        warnings: report.warnings.clone(),
+    }
+}

@@ -1,0 +1,83 @@
+//! What the coordinator and an agent say to each other, over a [`Channel`].
+
+use std::{
+    io,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::agent::Place;
+use crate::{
+    Token,
+    control::{Channel, unguessable},
+    mesh::{Agent, Measurement},
+    qualify::Step,
+};
+
+/// It changes with these messages.
+const PROTOCOL: u32 = 1;
+const HANDSHAKE: Duration = Duration::from_secs(10);
+/// All that a stranger can make either end read.
+const PROOF_BYTES: u32 = 1024;
+pub(super) const FRAME_BYTES: u32 = 4 << 20;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Hello {
+    pub place: Place,
+    /// Of the agent's server.
+    pub port: u16,
+    pub agent: Agent,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum FromAgent {
+    Hello(Hello),
+    Beat,
+    Done(Measurement),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum ToAgent {
+    /// The first. Either end gives the other up after `silence`.
+    Brief {
+        steps: Vec<Step>,
+        silence: Duration,
+    },
+    /// The answer to each of the agent's.
+    Beat,
+    Run {
+        server: SocketAddr,
+        ports: Option<(String, String)>,
+        step: Option<usize>,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Coordinator,
+    Agent,
+}
+
+/// Each end proves that it has the token. Each role has a key of its own, so a proof can neither be
+/// sent back nor shown to an agent's server.
+pub(super) fn authenticate(channel: &Channel, token: &Token, role: Role) -> io::Result<()> {
+    let (coordinator, agent) = (token.for_role("mesh coordinator"), token.for_role("mesh agent"));
+    let (ours, theirs) =
+        if matches!(role, Role::Agent) { (agent, coordinator) } else { (coordinator, agent) };
+    let (deadline, challenge) =
+        (Some(Instant::now() + HANDSHAKE), unguessable::<32>().map_err(io::Error::other)?);
+    channel.send(&(PROTOCOL, challenge))?;
+    let (protocol, their_challenge): (u32, [u8; 32]) = channel.receive(PROOF_BYTES, deadline)?;
+    if protocol != PROTOCOL {
+        return Err(io::Error::other("it is another release of rbench"));
+    }
+    channel.send(&ours.prove(&their_challenge))?;
+    let proof: Vec<u8> = channel.receive(PROOF_BYTES, deadline)?;
+    if theirs.is_proven(&challenge, &proof) {
+        Ok(())
+    } else {
+        Err(io::Error::other("it does not have the token"))
+    }
+}

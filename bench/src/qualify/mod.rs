@@ -1,0 +1,170 @@
+//! A suite of runs with pass marks, on one port or on all, and one verdict over them.
+
+mod lane;
+mod result;
+
+use std::{thread, time::Instant};
+
+use rbench_transports::Cause;
+use serde::{Deserialize, Serialize};
+
+use self::lane::Lane;
+pub use self::result::{Equipment, Profile, Qualification, Skipped};
+use crate::{Plan, Report, Update, client::Client, marks::Mark, report::Verdict};
+
+/// One run of a suite.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    /// `None` for a test that is run by itself.
+    pub name: Option<String>,
+    pub plan: Plan,
+    pub marks: Vec<Mark>,
+    /// Whether a transport that lacks what it needs may skip it.
+    pub is_optional: bool,
+}
+
+impl Step {
+    /// The judged report, or the reason for skipping the step.
+    pub fn run(
+        &self,
+        client: &Client,
+        baseline: &[Report],
+        observer: &mut dyn FnMut(Update),
+    ) -> Result<Report, String> {
+        let mut report = client.run(&self.plan, observer);
+        let lack = report.error.as_ref().filter(|error| error.cause == Some(Cause::Unsupported));
+        if let Some(lack) = lack.filter(|_| self.is_optional && report.verdict == Verdict::Error) {
+            return Err(lack.message.clone());
+        }
+        report.name.clone_from(&self.name);
+        report.apply(&self.marks, baseline);
+        Ok(report)
+    }
+
+    fn title(&self) -> &str {
+        self.name.as_deref().unwrap_or(self.plan.test.name())
+    }
+}
+
+/// Which of this host's ports a suite runs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Coverage {
+    /// The one that a single test would take.
+    OnePort,
+    EachPort,
+    /// Every step on all ports at the same time.
+    AllPortsAtOnce,
+}
+
+pub struct Suite<'a> {
+    /// With a profile, the doctor comes first. Without, the suite is one test, repeated.
+    pub profile: Option<Profile>,
+    /// Their plans all wish for the same transport and devices.
+    pub steps: Vec<Step>,
+    /// Whether shm may stand in where there is no RDMA device and no path was named.
+    pub may_use_shm: bool,
+    pub coverage: Coverage,
+    /// The whole suite is repeated, so that a slow drift shows as noise and not as a change.
+    pub repeats: u32,
+    pub baseline: &'a [Report],
+}
+
+/// News from a suite that is still going.
+pub enum Milestone<'a> {
+    /// `fraction` is of the whole suite.
+    Progress { title: &'a str, fraction: f64 },
+    /// Something has been added. The verdict stays `interrupted` until the end.
+    Result(&'a Qualification),
+}
+
+impl Suite<'_> {
+    /// A run that fails stops nothing. Only a path that cannot even be tried is given up.
+    pub fn run(&self, client: &Client, observer: &mut dyn FnMut(Milestone<'_>)) -> Qualification {
+        let Some(first) = self.steps.first() else { return Qualification::of(Vec::new(), Vec::new()) };
+        let (began, test) =
+            (Instant::now(), if self.profile.is_some() { "qualify" } else { first.plan.test.name() });
+        let mut result = Qualification::begin(test, self.profile.clone());
+        let mut publish = |result: &mut Qualification, progress: Option<(&str, f64)>| match progress {
+            Some((title, fraction)) => observer(Milestone::Progress { title, fraction }),
+            None => {
+                result.seconds = began.elapsed().as_secs_f64();
+                result.judge();
+                observer(Milestone::Result(result));
+            }
+        };
+        let lanes = self.open_lanes(client, &first.plan, &mut result);
+        let together = if self.coverage == Coverage::AllPortsAtOnce { lanes.len().max(1) } else { 1 };
+        let turns: Vec<Vec<Step>> = (lanes.chunks(together))
+            .flat_map(|lanes| {
+                self.steps.iter().map(|step| lanes.iter().map(|lane| lane.place(step)).collect())
+            })
+            .collect();
+        let total = turns.len() * self.repeats as usize;
+        publish(&mut result, None);
+        for (number, turn) in turns.iter().cycle().take(total).enumerate() {
+            if client.interrupt.is_raised() {
+                return result;
+            }
+            let mut show = |fraction| {
+                publish(&mut result, Some((turn[0].title(), (number as f64 + fraction) / total as f64)))
+            };
+            show(0.0);
+            for (step, outcome) in turn.iter().zip(self.run_together(client, turn, &mut show)) {
+                result.add(step.title(), outcome);
+            }
+            publish(&mut result, None);
+            // Repeating a lone test that cannot start would only repeat the wait.
+            if self.profile.is_none() && result.runs.first().is_some_and(|run| run.verdict == Verdict::Error)
+            {
+                break;
+            }
+        }
+        result.finish();
+        result
+    }
+
+    fn open_lanes(&self, client: &Client, plan: &Plan, result: &mut Qualification) -> Vec<Lane> {
+        if self.profile.is_none() {
+            return vec![Lane::as_planned(plan)];
+        }
+        let mut lanes = Lane::all(client, plan, self.coverage, self.may_use_shm).unwrap_or_else(|failure| {
+            result.error = Some(failure);
+            Vec::new()
+        });
+        lanes.retain_mut(|lane| {
+            let diagnosis = lane.examine(client, plan);
+            let is_open = matches!(diagnosis.verdict, Verdict::Pass | Verdict::Fail);
+            result.diagnoses.push(diagnosis);
+            is_open
+        });
+        lanes
+    }
+
+    fn run_together(
+        &self,
+        client: &Client,
+        steps: &[Step],
+        show: &mut dyn FnMut(f64),
+    ) -> Vec<Result<Report, String>> {
+        let quietly = |step: &Step| step.run(client, self.baseline, &mut |_| {});
+        thread::scope(|scope| {
+            let others: Vec<_> = steps[1..]
+                .iter()
+                .map(|step| thread::Builder::new().spawn_scoped(scope, move || quietly(step)))
+                .collect();
+            let first = steps[0].run(client, self.baseline, &mut |update| {
+                if let Update::Progress { fraction, .. } = update {
+                    show(fraction);
+                }
+            });
+            let others = others.into_iter().zip(&steps[1..]).map(|(thread, step)| match thread {
+                Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                Err(cause) => {
+                    let error = rbench_transports::Error::unavailable("start a thread", cause);
+                    Ok(Report::unstarted(step.plan.clone(), crate::Failure::new(crate::Side::Client, &error)))
+                }
+            });
+            [first].into_iter().chain(others).collect()
+        })
+    }
+}

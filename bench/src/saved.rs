@@ -1,0 +1,73 @@
+//! Opens saved results, of this release and of every earlier one.
+
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
+
+use crate::{
+    Report, compare::Comparison, doctor::Diagnosis, mesh::Mesh, qualify::Qualification, report::SCHEMA,
+};
+
+/// Any result that rbench saves.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(title = "A result of rbench")]
+pub enum Saved {
+    Run(Box<Report>),
+    Qualification(Box<Qualification>),
+    Diagnosis(Box<Diagnosis>),
+    Comparison(Box<Comparison>),
+    Mesh(Box<Mesh>),
+}
+
+/// Enough to tell which it is, so that an error is about the right one.
+#[derive(Deserialize)]
+struct Heading {
+    schema: u32,
+    test: String,
+    runs: Option<IgnoredAny>,
+}
+
+impl Saved {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim_start_matches('\u{feff}');
+        let heading: Heading = serde_json::from_str(text).map_err(|cause| {
+            format!("it is not a result that rbench saved with --json or -o FILE.json: {cause}")
+        })?;
+        if heading.schema > SCHEMA {
+            return Err(format!(
+                "it is in format {}, and this rbench reads up to {SCHEMA}: upgrade it",
+                heading.schema
+            ));
+        }
+        let saved = match heading.test.as_str() {
+            _ if heading.runs.is_some() => serde_json::from_str(text).map(Self::Qualification),
+            "doctor" => serde_json::from_str(text).map(Self::Diagnosis),
+            "compare" => serde_json::from_str(text).map(Self::Comparison),
+            "mesh" => serde_json::from_str(text).map(Self::Mesh),
+            "audit" | "devices" => {
+                return Err(format!("it is a listing of `rbench {}`, not a result", heading.test));
+            }
+            _ => serde_json::from_str(text).map(Self::Run),
+        };
+        match saved.map_err(|cause| format!("it is damaged: {cause}"))? {
+            Self::Mesh(mesh) if !mesh.is_consistent() => {
+                Err("it is damaged: a row names a host or a rail that is not there".into())
+            }
+            saved => Ok(saved),
+        }
+    }
+
+    /// The single reports that it holds.
+    pub fn runs(&self) -> &[Report] {
+        match self {
+            Self::Run(report) => std::slice::from_ref(report),
+            Self::Qualification(qualification) => &qualification.runs,
+            _ => &[],
+        }
+    }
+
+    /// The JSON Schema that every saved result fits.
+    pub fn schema() -> serde_json::Value {
+        SchemaSettings::draft2020_12().into_generator().into_root_schema_for::<Self>().to_value()
+    }
+}

@@ -1,0 +1,112 @@
+//! Pass marks as flags. With underscores, they are a profile's keys.
+
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use rbench_bench::{
+    Report,
+    marks::{Mark, Metric},
+};
+
+use crate::{exit::Problem, inputs};
+
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Pass marks (each may also be a share, as in '110% of baseline')")]
+pub struct MarkFlags {
+    /// For every point: 90Gbit/s, or 90% of the link's rate
+    #[arg(long, value_parser = mark(Metric::Bandwidth), value_name = "RATE")]
+    min_bandwidth: Option<Mark>,
+    /// Operations or connections a second
+    #[arg(long, value_parser = mark(Metric::Rate), value_name = "N")]
+    min_rate: Option<Mark>,
+    /// The mean latency, with its unit: 2us
+    #[arg(long, value_parser = mark(Metric::Mean), value_name = "TIME")]
+    max_mean: Option<Mark>,
+    /// The median latency
+    #[arg(long, value_parser = mark(Metric::P50), value_name = "TIME")]
+    max_p50: Option<Mark>,
+    /// The 90th percentile
+    #[arg(long, value_parser = mark(Metric::P90), value_name = "TIME")]
+    max_p90: Option<Mark>,
+    /// The 99th percentile; it fails with too few samples, as do the others
+    #[arg(long, value_parser = mark(Metric::P99), value_name = "TIME")]
+    max_p99: Option<Mark>,
+    /// The 99.9th percentile
+    #[arg(long, alias = "max-p99.9", value_parser = mark(Metric::P99_9), value_name = "TIME")]
+    max_p99_9: Option<Mark>,
+    /// The 99.99th percentile
+    #[arg(long, alias = "max-p99.99", value_parser = mark(Metric::P99_99), value_name = "TIME")]
+    max_p99_99: Option<Mark>,
+    /// The slowest sample
+    #[arg(long, value_parser = mark(Metric::Slowest), value_name = "TIME")]
+    max_latency: Option<Mark>,
+    /// Messages lost on UC or UD
+    #[arg(long, value_parser = mark(Metric::Lost), value_name = "N")]
+    max_lost: Option<Mark>,
+    /// How far a counter of either port may move, or all errors, retransmits or congestion; may be repeated
+    #[arg(long, value_parser = counter, value_name = "NAME=N")]
+    max_counter: Vec<Mark>,
+}
+
+fn mark(metric: Metric) -> impl Fn(&str) -> Result<Mark, String> + Clone {
+    move |text| Mark::parse(metric.clone(), text)
+}
+
+fn counter(text: &str) -> Result<Mark, String> {
+    let (name, limit) = text.split_once('=').ok_or("give a name and a count, as in errors=0")?;
+    Mark::parse(Metric::Counter(name.trim().into()), limit)
+}
+
+impl MarkFlags {
+    pub fn marks(&self) -> Vec<Mark> {
+        let latencies = [
+            &self.max_mean,
+            &self.max_p50,
+            &self.max_p90,
+            &self.max_p99,
+            &self.max_p99_9,
+            &self.max_p99_99,
+            &self.max_latency,
+        ];
+        let single =
+            [&self.min_bandwidth, &self.min_rate].into_iter().chain(latencies).chain([&self.max_lost]);
+        single.flatten().chain(&self.max_counter).cloned().collect()
+    }
+}
+
+/// The complaint about a mark for which `what` gives no figure.
+pub fn unfit(mark: &Mark, what: &str) -> String {
+    format!(
+        "--{} could never be met: {what} measures no such figure",
+        mark.metric.mark_name().replace('_', "-")
+    )
+}
+
+/// What sets a run beside others.
+#[derive(Args, Debug)]
+#[command(next_help_heading = "Comparing")]
+pub struct Series {
+    /// The saved result that marks such as '95% of baseline' refer to
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    /// Run it all this many times, so that `rbench compare` can tell change from noise
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000), value_name = "N")]
+    pub repeat: u32,
+}
+
+pub fn load_baseline<'a>(
+    path: Option<&Path>,
+    marks: impl IntoIterator<Item = &'a Mark>,
+) -> Result<Vec<Report>, Problem> {
+    match (path, marks.into_iter().find(|mark| mark.needs_a_baseline())) {
+        (Some(path), Some(_)) => Ok(inputs::read_runs(path)?.runs().to_vec()),
+        (None, None) => Ok(Vec::new()),
+        (None, Some(mark)) => Err(Problem::usage(format!(
+            "{} is relative to a baseline: give one with --baseline FILE",
+            mark.metric.mark_name()
+        ))),
+        (Some(_), None) => Err(Problem::usage(
+            "no pass mark refers to the baseline: add one such as '95% of baseline', or use `rbench compare`",
+        )),
+    }
+}

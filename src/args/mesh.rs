@@ -1,0 +1,232 @@
+//! The flags of `mesh`, and the survey that they describe.
+
+use std::{
+    ffi::OsString,
+    net::IpAddr,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use clap::{Args, ValueEnum};
+use rbench_bench::{
+    Plan,
+    mesh::{Launch, Launcher, Pattern, Survey, hosts},
+    plan::{Amount, Latency, Test, Transfer},
+    qualify::Step,
+    units,
+};
+
+use super::{
+    MarkFlags, Output,
+    common::Way,
+    this_program, unfit,
+    values::{self, one_of},
+};
+use crate::{exit::Problem, inputs, profile::Profile};
+
+const LONGEST_HOST_FILE: u64 = 4 << 20;
+/// All pairs of 2,048 hosts.
+const MOST_PAIRS: usize = 1 << 21;
+const RANDOM_ROUNDS: usize = 4;
+/// Of `--duration`. A median settles much sooner than a rate.
+const LATENCY_SHARE: f64 = 0.25;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum PatternName {
+    /// Every pair, in n-1 rounds of disjoint pairs
+    #[value(alias = "all")]
+    AllPairs,
+    /// A few random rounds, for big clusters
+    Random,
+    /// All hosts send to one at the same time
+    ManyToOne,
+    /// Every pair on each NIC in turn; with --rounds, random ones
+    Rails,
+}
+
+#[derive(Args, Debug)]
+pub struct MeshArgs {
+    /// node[01-16], a comma list, or a host file; a host named twice gets two agents [default: the Slurm allocation]
+    #[arg(long, value_name = "LIST|FILE")]
+    hosts: Option<String>,
+    /// What starts the agents [default: slurm inside an allocation, else ssh]
+    #[arg(long, ignore_case = true, value_name = "NAME",
+          value_parser = one_of([("slurm", Launcher::Slurm), ("mpi", Launcher::Mpi), ("ssh", Launcher::Ssh)]))]
+    launcher: Option<Launcher>,
+    /// Which hosts meet
+    #[arg(long, default_value = "all-pairs", ignore_case = true, value_name = "NAME")]
+    pattern: PatternName,
+    /// How many random rounds [default: 4]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
+    rounds: Option<u16>,
+    /// Repeats the random rounds of an earlier run [default: a new one, which is reported]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// The receiver of many-to-one [default: the first host]
+    #[arg(long, value_name = "HOST")]
+    target: Option<String>,
+    /// What each pair runs, each way, in place of latency and bandwidth
+    #[arg(long, value_name = "NAME|FILE", conflicts_with_all = ["size", "duration"])]
+    profile: Option<PathBuf>,
+    /// Bytes in a message of the bandwidth test
+    #[arg(short, long, default_value = "64K", value_parser = units::parse_bytes)]
+    size: u64,
+    /// How long bandwidth is measured, each way; latency takes a quarter of that
+    #[arg(short = 'D', long, default_value = "1s", value_parser = values::seconds, value_name = "TIME")]
+    duration: f64,
+    /// A pair under this share of the median bandwidth is suspect
+    #[arg(long, default_value = "93%", value_parser = values::percentage, value_name = "PERCENT")]
+    suspect_bandwidth: f64,
+    /// A pair over this many times the median latency is suspect
+    #[arg(long, default_value_t = Survey::MOST_LATENCY, value_parser = values::factor, value_name = "FACTOR")]
+    suspect_latency: f64,
+    /// One more argument for srun, mpirun or ssh; may be repeated
+    #[arg(long, allow_hyphen_values = true, value_name = "ARG", help_heading = "Launching")]
+    launcher_arg: Vec<OsString>,
+    /// Where rbench is on the hosts [default: where it is here]
+    #[arg(long, value_name = "PATH", help_heading = "Launching")]
+    agent_path: Option<PathBuf>,
+    /// This host's address, for the agents to call [default: they try each]
+    #[arg(long, value_name = "ADDR", help_heading = "Launching")]
+    bind: Option<IpAddr>,
+    /// A host whose agent has not called by then is missing
+    #[arg(long, default_value = "30s", value_parser = values::handshake_time, value_name = "TIME", help_heading = "Launching")]
+    start_timeout: Duration,
+    #[command(flatten)]
+    way: Way,
+    #[command(flatten)]
+    marks: MarkFlags,
+    #[command(flatten)]
+    pub output: Output,
+    /// Save the bad hosts as one comma list, for `srun --exclude` or `scontrol`
+    #[arg(long, value_name = "FILE")]
+    pub bad_hosts: Option<PathBuf>,
+}
+
+fn allocation() -> Option<String> {
+    ["SLURM_JOB_NODELIST", "SLURM_NODELIST"].into_iter().find_map(|name| std::env::var(name).ok())
+}
+
+impl MeshArgs {
+    pub fn order(&self) -> Result<(Survey, Launch, Vec<Step>), Problem> {
+        let (hosts, profile) = (self.hosts()?, self.profile.as_deref().map(Profile::load).transpose()?);
+        let steps = self.steps(profile.as_ref())?;
+        let launch = Launch {
+            launcher: self.launcher.unwrap_or(if allocation().is_some() {
+                Launcher::Slurm
+            } else {
+                Launcher::Ssh
+            }),
+            arguments: self.launcher_arg.clone(),
+            agent_path: self.agent_path.clone().map_or_else(this_program, Ok)?,
+            bind: self.bind,
+            start_timeout: self.start_timeout,
+            // A spinning worker may keep an agent from its heartbeat for a moment.
+            silence: steps[0].plan.timeout().max(Duration::from_secs(2)),
+        };
+        let survey = Survey {
+            pattern: self.pattern(&hosts, &steps[0].plan).map_err(Problem::usage)?,
+            hosts,
+            profile: profile.map(|profile| profile.source),
+            least_bandwidth: self.suspect_bandwidth,
+            most_latency: self.suspect_latency,
+        };
+        Ok((survey, launch, steps))
+    }
+
+    fn hosts(&self) -> Result<Vec<String>, Problem> {
+        let given = self.hosts.clone().or_else(allocation);
+        let given = given
+            .ok_or_else(|| Problem::usage("name the hosts with --hosts, or run inside a Slurm allocation"))?;
+        let is_file = given.contains('/') || (self.hosts.is_some() && Path::new(&given).is_file());
+        let hosts = if is_file {
+            let text = inputs::read_text("the host file", Path::new(&given), LONGEST_HOST_FILE)?;
+            hosts::parse_file(&text).map_err(|cause| format!("{given}, {cause}"))
+        } else {
+            hosts::parse_list(&given)
+        };
+        match hosts.map_err(Problem::usage)? {
+            hosts if hosts.len() >= 2 => Ok(hosts),
+            hosts => {
+                let or_file = if is_file { "" } else { ", and is no file" };
+                Err(Problem::usage(format!(
+                    "a mesh needs two hosts or more, and `{given}` names {}{or_file}",
+                    hosts.len()
+                )))
+            }
+        }
+    }
+
+    fn steps(&self, profile: Option<&Profile>) -> Result<Vec<Step>, Problem> {
+        let step = |test| Step { name: None, plan: Plan::new(test), marks: Vec::new(), is_optional: false };
+        let (volley, amount) =
+            (Latency::default(), Amount::Seconds((LATENCY_SHARE * self.duration).max(0.001)));
+        let mut steps = profile.map(|profile| profile.steps.clone()).unwrap_or(vec![
+            step(Test::Latency(Latency { transfer: Transfer { amount, ..volley.transfer }, ..volley })),
+            step(Test::Bandwidth(Transfer {
+                sizes: vec![self.size],
+                amount: Amount::Seconds(self.duration),
+                ..Transfer::default()
+            })),
+        ]);
+        let marks = self.marks.marks();
+        if let Some(mark) = marks.iter().find(|mark| !steps.iter().any(|step| mark.fits(&step.plan))) {
+            return Err(Problem::usage(unfit(mark, "this mesh")));
+        }
+        for step in &mut steps {
+            step.plan = self.way.apply(step.plan.clone(), true);
+            // Hosts take turns as the server, so one name serves for both ends.
+            step.plan.path.server_device =
+                step.plan.path.server_device.take().or(step.plan.path.device.clone());
+            step.plan.validate().map_err(Problem::usage)?;
+            step.marks.extend(marks.iter().filter(|mark| mark.fits(&step.plan)).cloned());
+            if step.marks.iter().any(|mark| mark.needs_a_baseline()) {
+                return Err(Problem::usage(
+                    "a mesh's pairs are each other's baseline: its marks cannot refer to a saved one",
+                ));
+            }
+        }
+        Ok(steps)
+    }
+
+    fn pattern(&self, hosts: &[String], plan: &Plan) -> Result<Pattern, String> {
+        // Small enough for any reader of JSON to keep exactly.
+        let (rounds, seed) =
+            (self.rounds.map(usize::from), self.seed.unwrap_or(rbench_transports::random() >> 32));
+        let is_random =
+            self.pattern == PatternName::Random || (self.pattern == PatternName::Rails && rounds.is_some());
+        let path = &plan.path;
+        let pattern = match self.pattern {
+            _ if !is_random && (rounds.is_some() || self.seed.is_some()) => {
+                return Err("--rounds and --seed go with --pattern random".into());
+            }
+            PatternName::ManyToOne => {
+                let target = self
+                    .target
+                    .as_ref()
+                    .map_or(Some(0), |target| hosts.iter().position(|host| host == target));
+                return target
+                    .map(|target| Pattern::ManyToOne { target })
+                    .ok_or("--target must be one of the hosts".into());
+            }
+            _ if self.target.is_some() => return Err("--target goes with --pattern many-to-one".into()),
+            PatternName::AllPairs => Pattern::AllPairs,
+            PatternName::Random => Pattern::Random { rounds: rounds.unwrap_or(RANDOM_ROUNDS), seed },
+            PatternName::Rails
+                if path.server_device.is_some() || path.transport.is_some_and(|it| !it.is_rdma()) =>
+            {
+                return Err(
+                    "--pattern rails goes through every RDMA port: leave out --device, and tcp or shm".into(),
+                );
+            }
+            PatternName::Rails => Pattern::Rails { rounds, seed },
+        };
+        let rounds = if is_random { rounds.unwrap_or(RANDOM_ROUNDS) } else { usize::MAX };
+        match hosts.len() * rounds.min(hosts.len() - 1) / 2 {
+            pairs if pairs > MOST_PAIRS => Err(format!(
+                "{pairs} pairs are over the limit of {MOST_PAIRS}: use --pattern random, with few --rounds"
+            )),
+            _ => Ok(pattern),
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! The flags of `qualify`, `report` and `compare`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use rbench_bench::qualify::Coverage;
+
+use super::{MarkFlags, Output, Path, marks::Series, values};
+
+#[derive(Args, Debug)]
+pub struct QualifyArgs {
+    /// smoke (seconds; correctness only), standard (minutes), burn-in (hours), or a TOML file
+    #[arg(long, default_value = "standard", value_name = "NAME|FILE")]
+    pub profile: PathBuf,
+    /// Check the profile and print it, to start one of your own from; nothing runs
+    #[arg(long, value_name = "NAME|FILE")]
+    pub print_profile: Option<Option<PathBuf>>,
+    /// Qualify every active port of this host, one after another
+    #[arg(long, conflicts_with = "server_device")]
+    all_ports: bool,
+    /// With --all-ports: run each test on all of them at the same time
+    #[arg(long, requires = "all_ports")]
+    at_once: bool,
+    #[command(flatten)]
+    pub path: Path,
+    #[command(flatten)]
+    pub series: Series,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+impl QualifyArgs {
+    pub fn coverage(&self) -> Coverage {
+        match (self.all_ports, self.at_once) {
+            (false, _) => Coverage::OnePort,
+            (true, false) => Coverage::EachPort,
+            (true, true) => Coverage::AllPortsAtOnce,
+        }
+    }
+}
+
+#[derive(Args, Debug)]
+pub struct ReportArgs {
+    /// Results saved as JSON; several become one report
+    #[arg(required_unless_present = "schema", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// Print the JSON Schema of results instead
+    #[arg(long, exclusive = true)]
+    pub schema: bool,
+    /// The saved result that marks such as '95% of baseline' refer to
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
+    #[command(flatten)]
+    pub marks: MarkFlags,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args, Debug)]
+pub struct CompareArgs {
+    /// The result from before, saved as JSON
+    pub old: PathBuf,
+    /// The result from after
+    pub new: PathBuf,
+    /// The smallest change that counts
+    #[arg(long, default_value = "5%", value_parser = values::percentage, value_name = "PERCENT")]
+    pub threshold: f64,
+    #[command(flatten)]
+    pub output: Output,
+}

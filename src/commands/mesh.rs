@@ -1,0 +1,51 @@
+//! `rbench mesh`, and the agent that it starts on each host.
+
+use std::{
+    io::{self, BufRead, Read},
+    net::SocketAddr,
+};
+
+use rbench_bench::{
+    Token,
+    mesh::{
+        Agents, Milestone,
+        agent::{self, Place, TOKEN_VARIABLE},
+    },
+};
+
+use crate::{
+    args::{MeshArgs, this_program},
+    console,
+    exit::{self, Outcome, Problem},
+    outputs::{OutputFile, Results},
+    progress::Progress,
+};
+
+pub fn run(args: &MeshArgs) -> Outcome {
+    let (survey, launch, steps) = args.order()?;
+    let mut results = Results::new(&args.output)?;
+    let bad_hosts = args.bad_hosts.as_deref().map(OutputFile::check).transpose()?;
+    let interrupt = console::interrupt_on_signals()?;
+    console::note(format!("starting {} agents with {}", survey.hosts.len(), launch.launcher.program()));
+    let (mut fleet, mut progress) =
+        (Agents::launch(&launch, &survey.hosts, steps, interrupt)?, Progress::new());
+    let mesh = survey.run(&mut fleet, &mut |milestone| match milestone {
+        Milestone::Progress { label, fraction } => progress.show(label.into(), fraction),
+        Milestone::Result(so_far) => results.save_so_far(so_far),
+    });
+    drop((progress, fleet));
+    let status = results.deliver(&mesh);
+    results.add_notes(&mesh.warnings, mesh.error.as_ref());
+    let list = if mesh.bad_hosts.is_empty() { String::new() } else { mesh.bad_hosts.join(",") + "\n" };
+    Ok(exit::after(status, bad_hosts.map(|file| file.save(list.as_bytes()))))
+}
+
+pub fn agent(place: Place, coordinator: &[SocketAddr]) -> Outcome {
+    let from_stdin = || io::stdin().lock().take(256).lines().next()?.ok();
+    let token = std::env::var(TOKEN_VARIABLE).ok().or_else(from_stdin).and_then(|secret| Token::new(&secret));
+    let token = token.ok_or_else(|| {
+        Problem::usage("the launcher passed on no token; `rbench mesh` starts this command itself")
+    })?;
+    agent::serve(coordinator, place, token, this_program()?, console::interrupt_on_signals()?)?;
+    Ok(0)
+}

@@ -1,0 +1,54 @@
+//! `rbench qualify`.
+
+use rbench_bench::{
+    client::Client,
+    qualify::{Milestone, Step, Suite},
+};
+
+use crate::{
+    args::{QualifyArgs, load_baseline},
+    console,
+    exit::{Outcome, Problem},
+    outputs::Results,
+    profile::Profile,
+    progress::Progress,
+};
+
+pub fn run(args: &QualifyArgs) -> Outcome {
+    if let Some(named) = &args.print_profile {
+        let text = Profile::load(named.as_ref().unwrap_or(&args.profile))?.source.text;
+        let lines: Vec<_> = text.trim_end().lines().map(|line| line.replace('\t', "    ")).collect();
+        return console::print(lines.join("\n")).map(|()| 0);
+    }
+    let profile = Profile::load(&args.profile)?;
+    let reroute = |step: &Step| {
+        let plan = args.path.reroute(step.plan.clone())?;
+        plan.validate().map_err(Problem::usage).map(|()| Step { plan, ..step.clone() })
+    };
+    let steps: Vec<_> = profile.steps.iter().map(reroute).collect::<Result<_, _>>()?;
+    let baseline = args.series.baseline.as_ref().or(profile.baseline.as_ref());
+    let baseline = load_baseline(baseline.map(|path| &**path), steps.iter().flat_map(|step| &step.marks))?;
+    let mut results = Results::new(&args.output)?;
+    let suite = Suite {
+        may_use_shm: profile.is_smoke(),
+        profile: Some(profile.source),
+        steps,
+        coverage: args.coverage(),
+        repeats: args.series.repeat,
+        baseline: &baseline,
+    };
+    Ok(conduct(&suite, &args.path.client()?, &mut results))
+}
+
+/// Returns the exit status.
+pub(super) fn conduct(suite: &Suite<'_>, client: &Client, results: &mut Results) -> u8 {
+    let mut progress = Progress::new();
+    let result = suite.run(client, &mut |milestone| match milestone {
+        Milestone::Progress { title, fraction } => progress.show(title.into(), fraction),
+        Milestone::Result(so_far) => results.save_so_far(so_far),
+    });
+    drop(progress);
+    let status = results.deliver(&result);
+    results.add_notes(&result.warnings, result.error.as_ref());
+    status
+}

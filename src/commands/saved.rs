@@ -1,0 +1,78 @@
+//! `rbench report` and `rbench compare`, which work on saved results.
+
+use std::path::PathBuf;
+
+use rbench_bench::{
+    Report,
+    compare::{Comparison, Version},
+    marks::Mark,
+    qualify::Qualification,
+    saved::Saved,
+};
+
+use crate::{
+    args::{CompareArgs, ReportArgs, load_baseline, unfit},
+    console,
+    exit::{Outcome, Problem},
+    inputs,
+    outputs::Results,
+    render,
+};
+
+pub fn report(args: &ReportArgs) -> Outcome {
+    if args.schema {
+        return console::print(console::json(&Saved::schema())).map(|()| 0);
+    }
+    let (results, marks) = (Results::new(&args.output)?, args.marks.marks());
+    let mut saved = match &args.files[..] {
+        [only] => inputs::read_result(only)?,
+        several => Saved::Qualification(Box::new(combine(several)?)),
+    };
+    if let Some(mark) = marks.iter().find(|mark| !saved.runs().iter().any(|run| mark.fits(&run.plan))) {
+        return Err(Problem::usage(unfit(mark, "this result")));
+    }
+    let baseline = load_baseline(args.baseline.as_deref(), &marks)?;
+    let judge = |run: &mut Report| {
+        let fitting: Vec<Mark> = marks.iter().filter(|mark| mark.fits(&run.plan)).cloned().collect();
+        run.apply(&fitting, &baseline);
+    };
+    match &mut saved {
+        _ if marks.is_empty() => {}
+        Saved::Run(run) => judge(run),
+        Saved::Qualification(suite) => {
+            suite.runs.iter_mut().for_each(judge);
+            suite.judge();
+        }
+        _ => {}
+    }
+    Ok(results.deliver(render::document(&saved)))
+}
+
+fn combine(paths: &[PathBuf]) -> Result<Qualification, Problem> {
+    let mut parts = Vec::new();
+    for path in paths {
+        parts.push(match inputs::read_result(path)? {
+            Saved::Run(run) => Qualification::of(vec![*run], Vec::new()),
+            Saved::Diagnosis(diagnosis) => Qualification::of(Vec::new(), vec![*diagnosis]),
+            Saved::Qualification(suite) => *suite,
+            _ => {
+                return Err(Problem::usage(format!(
+                    "{} cannot be put together with others: report it alone",
+                    path.display()
+                )));
+            }
+        });
+    }
+    Ok(Qualification::joined(parts))
+}
+
+pub fn compare(args: &CompareArgs) -> Outcome {
+    let (results, old, new) =
+        (Results::new(&args.output)?, inputs::read_runs(&args.old)?, inputs::read_runs(&args.new)?);
+    let [old_name, new_name] = [&args.old, &args.new].map(|path| path.display().to_string());
+    let (old, new) =
+        (Version { name: &old_name, runs: old.runs() }, Version { name: &new_name, runs: new.runs() });
+    let comparison = Comparison::new(old, new, args.threshold)
+        .map_err(|why| Problem::usage(format!("cannot compare {old_name} with {new_name}: {why}")))?;
+    Ok(results.deliver(&comparison))
+}

@@ -1,0 +1,48 @@
+//! The files that users name.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::Path,
+};
+
+use rbench_bench::{saved::Saved, units};
+
+use crate::exit::Problem;
+
+/// Room for every pair of the largest mesh.
+const LONGEST_RESULT: u64 = 512 << 20;
+
+/// `what` is for messages, such as `the profile`.
+pub fn read_text(what: &str, path: &Path, most_bytes: u64) -> Result<String, Problem> {
+    let too_long =
+        || io::Error::other(format!("it is longer than the limit of {}", units::bytes(most_bytes)));
+    let read = |file: File| {
+        if file.metadata()?.len() > most_bytes {
+            return Err(too_long());
+        }
+        let text = io::read_to_string(file.take(most_bytes + 1))?;
+        if text.len() as u64 > most_bytes { Err(too_long()) } else { Ok(text) }
+    };
+    File::open(path).and_then(read).map_err(|cause| {
+        let remedy = if cause.kind() == io::ErrorKind::InvalidData { "; save it as UTF-8" } else { "" };
+        Problem::usage(format!("cannot read {what} {}: {cause}{remedy}", path.display()))
+    })
+}
+
+pub fn read_result(path: &Path) -> Result<Saved, Problem> {
+    Saved::parse(&read_text("the result", path, LONGEST_RESULT)?)
+        .map_err(|cause| Problem::usage(format!("cannot use {}: {cause}", path.display())))
+}
+
+/// A result that holds single runs.
+pub fn read_runs(path: &Path) -> Result<Saved, Problem> {
+    let saved = read_result(path)?;
+    if saved.runs().is_empty() {
+        return Err(Problem::usage(format!(
+            "{} holds no runs: give the result of a single test or of qualify",
+            path.display()
+        )));
+    }
+    Ok(saved)
+}

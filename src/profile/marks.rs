@@ -1,0 +1,63 @@
+//! A `[[marks]]` table: pass marks, and where they hold.
+
+use clap::{Args, Command, FromArgMatches};
+use rbench_bench::{
+    marks::{Mark, Scope},
+    qualify::Step,
+    units,
+};
+use rbench_transports::{Fabric, Op};
+
+use super::table::{Mistake, Table, keys_of, nearest};
+use crate::args::{MarkFlags, unfit};
+
+const SELECTORS: [&str; 4] = ["run", "op", "size", "transport"];
+
+/// Gives each of `steps` those of the table's marks for which it has a figure.
+pub(super) fn apply(table: &Table<'_>, tests: &[&str], steps: &mut [Step]) -> Result<(), Mistake> {
+    let command = MarkFlags::augment_args(Command::new("marks"));
+    let keys = keys_of(&command);
+    table.allow_only(&[&SELECTORS[..], &keys.iter().map(String::as_str).collect::<Vec<_>>()].concat())?;
+    let matches = table.read_as(&command)?.remove_subcommand().unwrap_or_default().1;
+    let flags = MarkFlags::from_arg_matches(&matches).map_err(|error| table.blame(&error.to_string()))?;
+    let (marks, scope) = (flags.marks(), scope(table)?);
+    if marks.is_empty() {
+        return Err(table.blame("this table has no pass mark, such as --min-bandwidth or --max-p99"));
+    }
+    let tests = choices(table, "run", tests.iter().map(|test| (*test, *test)).collect())?;
+    for mark in marks.into_iter().map(|mark| Mark { scope: scope.clone(), ..mark }) {
+        let is_meant = |step: &&mut Step| {
+            (tests.is_empty() || tests.contains(&step.plan.test.name())) && mark.fits(&step.plan)
+        };
+        if steps.iter_mut().filter(is_meant).map(|step| step.marks.push(mark.clone())).count() == 0 {
+            return Err(table.blame(&unfit(&mark, "what it selects")));
+        }
+    }
+    Ok(())
+}
+
+fn scope(table: &Table<'_>) -> Result<Scope, Mistake> {
+    let rdma = ("rdma", Fabric::ALL.into_iter().filter(|fabric| fabric.is_rdma()).collect());
+    let transports =
+        Fabric::ALL.map(|fabric| (fabric.name(), vec![fabric])).into_iter().chain([rdma]).collect();
+    let mut sizes = Vec::new();
+    if let Some(entry) = table.get("size") {
+        for item in entry.text()?.split(',') {
+            let sweep = units::parse_sizes(item).map_err(|cause| entry.mistake(cause))?;
+            sizes.extend(sweep.first().copied().zip(sweep.last().copied()));
+        }
+    }
+    let ops = choices(table, "op", Op::ALL.map(|op| (op.name(), op)).to_vec())?;
+    Ok(Scope { ops, sizes, transports: choices(table, "transport", transports)?.concat() })
+}
+
+/// What the names under `key` stand for.
+fn choices<T: Clone>(table: &Table<'_>, key: &str, valid: Vec<(&str, T)>) -> Result<Vec<T>, Mistake> {
+    let Some(entry) = table.get(key) else { return Ok(Vec::new()) };
+    let choose = |name: &str| {
+        let found = valid.iter().find(|it| it.0.eq_ignore_ascii_case(name.trim())).map(|it| it.1.clone());
+        let names: Vec<_> = valid.iter().map(|it| it.0).collect();
+        found.ok_or_else(|| entry.mistake(format!("there is no `{name}`; {}", nearest(name, &names))))
+    };
+    entry.text()?.split(',').map(choose).collect()
+}

@@ -1,0 +1,69 @@
+//! Profiles: suites of tests with pass marks, in TOML.
+//!
+//! A test's keys are its command's flags, and are read by that command's own parser, so an option
+//! is declared once and means the same in both places.
+
+mod marks;
+mod runs;
+mod table;
+
+use std::path::{Path, PathBuf};
+
+use rbench_bench::qualify::{self, Step};
+
+use self::table::{Mistake, Table};
+use crate::{exit::Problem, inputs};
+
+const BUILT_IN: [(&str, &str); 3] = [
+    ("smoke", include_str!("../../profiles/smoke.toml")),
+    ("standard", include_str!("../../profiles/standard.toml")),
+    ("burn-in", include_str!("../../profiles/burn-in.toml")),
+];
+/// The version of the file's format. Keys may be added without changing it.
+const FORMAT: u32 = 1;
+const LONGEST_FILE: u64 = 1 << 20;
+const KEYS: [&str; 7] = ["format", "name", "description", "baseline", "defaults", "marks", "test"];
+
+pub struct Profile {
+    pub source: qualify::Profile,
+    /// There is at least one.
+    pub steps: Vec<Step>,
+    pub baseline: Option<PathBuf>,
+}
+
+impl Profile {
+    /// A built-in name comes before a file of that name, which `./smoke` still reaches.
+    pub fn load(wish: &Path) -> Result<Self, Problem> {
+        let text = match BUILT_IN.iter().find(|(name, _)| wish.as_os_str().eq_ignore_ascii_case(name)) {
+            Some((_, text)) => (*text).to_owned(),
+            None if !wish.exists() => {
+                let nearest = table::nearest(&wish.to_string_lossy(), &BUILT_IN.map(|it| it.0));
+                let message =
+                    format!("there is no file {}, and no such built-in profile; {nearest}", wish.display());
+                return Err(Problem::usage(message));
+            }
+            None => inputs::read_text("the profile", wish, LONGEST_FILE)?,
+        };
+        let text = text.trim_start_matches('\u{feff}');
+        Self::parse(text, wish).map_err(|mistake| Problem::usage(mistake.explain(wish, text)))
+    }
+
+    fn parse(text: &str, path: &Path) -> Result<Self, Mistake> {
+        let root = Table::parse(text)?;
+        if let Some(entry) = root.get("format").filter(|entry| entry.text().ok() != Some(FORMAT.to_string()))
+        {
+            return Err(entry.mistake(format!("this rbench reads profiles of format {FORMAT}: upgrade it")));
+        }
+        root.allow_only(&KEYS)?;
+        let name = root
+            .text("name")?
+            .unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into());
+        let baseline = root.text("baseline")?.map(|file| path.with_file_name(file));
+        Ok(Self { steps: runs::all(&root)?, source: qualify::Profile { name, text: text.into() }, baseline })
+    }
+
+    /// Whether it runs just what `smoke` does, as a printed copy of that would.
+    pub fn is_smoke(&self) -> bool {
+        Self::load(Path::new("smoke")).is_ok_and(|smoke| smoke.steps == self.steps)
+    }
+}

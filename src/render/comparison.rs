@@ -1,0 +1,83 @@
+//! A comparison as text.
+
+use rbench_bench::{
+    compare::{Change, Comparison, Outcome},
+    report::Status,
+};
+
+use super::{cell, join, paragraphs, report, row, table};
+
+/// With more figures than this, those that stayed the same show only on request.
+const FEW: usize = 24;
+
+pub fn text(comparison: &Comparison, is_verbose: bool) -> String {
+    let is_shown =
+        |change: &&Change| is_verbose || comparison.changes.len() <= FEW || change.outcome != Outcome::Same;
+    let shown: Vec<_> = comparison.changes.iter().filter(is_shown).collect();
+    let hidden = comparison.changes.len() - shown.len();
+    let differences = |is_setting, heading| {
+        let rows = difference_rows(comparison, is_setting, heading);
+        if rows.len() > 1 { table(rows, 3) } else { String::new() }
+    };
+    let unmatched = unmatched(comparison, if is_verbose { usize::MAX } else { 3 });
+    let failed =
+        comparison.checks.iter().filter(|check| check.status == Status::Fail).map(|check| &check.name);
+    paragraphs([
+        format!("rbench compare: from {} to {}", comparison.old, comparison.new),
+        differences(false, "equipment that differs"),
+        differences(true, "SETTINGS that differ"),
+        if shown.is_empty() { String::new() } else { table(change_rows(&shown), 4) },
+        cell(Some(hidden).filter(|hidden| *hidden > 0), |hidden| {
+            format!("{hidden} figures stayed the same; -v lists them")
+        }),
+        unmatched.join("\n"),
+        report::checks(&comparison.checks),
+        format!("{}: {}", comparison.verdict.name().to_uppercase(), join(failed, ", "))
+            .trim_end_matches(": ")
+            .into(),
+    ])
+}
+
+pub(super) fn difference_rows(comparison: &Comparison, is_setting: bool, heading: &str) -> Vec<Vec<String>> {
+    let differences = comparison.differences.iter().filter(|it| it.is_setting == is_setting);
+    [row([heading, "old", "new"])]
+        .into_iter()
+        .chain(differences.map(|it| row([&it.what, &it.old, &it.new])))
+        .collect()
+}
+
+pub(super) fn change_rows(changes: &[&Change]) -> Vec<Vec<String>> {
+    let rows = changes.iter().map(|it| {
+        let outcome = if it.outcome == Outcome::Worse { "WORSE" } else { it.outcome.name() };
+        let (change, noise) =
+            (format!("{:+.1}%", 100.0 * it.change), cell(it.noise, |noise| format!("{:.1}%", 100.0 * noise)));
+        let repeats = cell(it.noise, |_| format!("{} / {}", it.old_repeats, it.new_repeats));
+        row([
+            outcome,
+            &it.run,
+            &it.subject,
+            it.metric.name(),
+            &it.metric.show(it.old),
+            &it.metric.show(it.new),
+            &change,
+            &noise,
+            &repeats,
+        ])
+    });
+    [row(["", "run", "point", "figure", "old", "new", "change", "noise", "repeats"])]
+        .into_iter()
+        .chain(rows)
+        .collect()
+}
+
+/// A line for each result that has figures of its own, naming at most `most`.
+pub(super) fn unmatched(comparison: &Comparison, most: usize) -> Vec<String> {
+    let sides = [(&comparison.old, &comparison.only_old), (&comparison.new, &comparison.only_new)];
+    let line = |(name, figures): (&String, &Vec<String>)| {
+        let more = cell(figures.len().checked_sub(most).filter(|more| *more > 0), |more| {
+            format!("; and {more} more")
+        });
+        format!("only in {name}: {}{more}", join(figures.iter().take(most), "; "))
+    };
+    sides.into_iter().filter(|side| !side.1.is_empty()).map(line).collect()
+}

@@ -1,0 +1,176 @@
+//! Results as CSV: one row for each point, pair, finding or change. Columns are only ever added, at the end.
+
+use rbench_bench::{
+    Report,
+    compare::Comparison,
+    doctor::Diagnosis,
+    mesh::Mesh,
+    qualify::Qualification,
+    report::{Host, Latency, Meaning, Point, Stage},
+};
+
+use super::{cell, printable};
+
+const RUN_COLUMNS: &str = "run,test,verdict,started,transport,client,client_device,server,server_device,threads,\
+    op,size,offered_per_second,operations,seconds,ops_per_second,gbit_per_second,link_share,verified_bytes,corrupt_operations,lost_operations,\
+    latency_meaning,min_ns,mean_ns,p50_ns,p90_ns,p99_ns,p99_9_ns,p99_99_ns,max_ns,too_few_samples,detail";
+
+/// A spreadsheet would run text that starts like a formula, so such text gets an apostrophe.
+fn text(text: impl AsRef<str>) -> String {
+    let text = printable(text.as_ref());
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+}
+
+fn number(value: Option<impl ToString>) -> String {
+    cell(value, |value| value.to_string())
+}
+
+fn write(columns: &str, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    // Where a semicolon is the separator, an unquoted one would start a new cell, and perhaps a formula.
+    let mut writer =
+        csv::WriterBuilder::new().quote_style(csv::QuoteStyle::NonNumeric).from_writer(Vec::new());
+    let rows = rows.into_iter().try_for_each(|row| writer.write_record(row));
+    let bytes =
+        rows.ok().and_then(|()| writer.into_inner().ok()).expect("rows of one length, written to memory");
+    format!("{columns}\n{}", String::from_utf8_lossy(&bytes))
+}
+
+pub fn report(report: &Report) -> String {
+    write(RUN_COLUMNS, run_rows(report))
+}
+
+/// What has no figures still has a row, so that no failure is missing from the table.
+pub fn qualification(suite: &Qualification) -> String {
+    let bare = |name: &str, test: &str, verdict: &str, detail: &str| {
+        let mut row = vec![text(name), text(test), verdict.into()];
+        row.resize(RUN_COLUMNS.split(',').count() - 1, String::new());
+        [row, vec![text(detail)]].concat()
+    };
+    let examined = suite.diagnoses.iter().map(|it| {
+        let detail =
+            suite.checks.iter().find(|check| check.name == it.title()).map_or("", |check| &check.detail);
+        bare(&it.title(), &it.test, it.verdict.name(), detail)
+    });
+    let skipped = suite.skipped.iter().map(|it| bare(&it.name, "", "skip", &it.reason));
+    let error = suite
+        .error
+        .iter()
+        .map(|error| bare(&suite.test, &suite.test, suite.verdict.name(), &error.to_string()));
+    write(RUN_COLUMNS, examined.chain(suite.runs.iter().flat_map(run_rows)).chain(skipped).chain(error))
+}
+
+fn run_rows(run: &Report) -> Vec<Vec<String>> {
+    let end = |host: Option<&Host>| {
+        [
+            cell(host, |it| text(&it.host)),
+            cell(host.and_then(|it| it.nic.as_ref()), |nic| text(nic.name.to_string())),
+        ]
+    };
+    let start = [
+        text(run.title()),
+        text(&run.test),
+        run.verdict.name().into(),
+        text(&run.started),
+        number(run.transport().map(|it| it.name())),
+    ];
+    let start =
+        [&start[..], &end(run.client.as_ref()), &end(run.server.as_ref()), &[run.plan.threads.to_string()]]
+            .concat();
+    let mut figures: Vec<_> =
+        run.points.iter().map(|point| (point_cells(point), point.latency_ns.as_ref())).collect();
+    figures.extend(run.connections.iter().map(|it| {
+        let mut cells: [String; 11] = Default::default();
+        (cells[0], cells[3], cells[4], cells[5]) =
+            ("connection".into(), it.established.to_string(), it.seconds.to_string(), number(it.per_second));
+        (cells[8], cells[9]) = (it.verified_bytes.to_string(), it.corrupt_messages.to_string());
+        (cells, it.stages_ns.get(&Stage::Total))
+    }));
+    if figures.is_empty() {
+        figures.push(Default::default());
+    }
+    let detail = [cell(run.trouble(), text)];
+    figures
+        .into_iter()
+        .map(|(cells, latency)| {
+            [&start[..], &cells, &latency.map(latency_cells).unwrap_or_default(), &detail].concat()
+        })
+        .collect()
+}
+
+fn point_cells(point: &Point) -> [String; 11] {
+    [
+        text(&point.op),
+        point.size.to_string(),
+        number(point.offered_per_second),
+        point.operations.to_string(),
+        point.seconds.to_string(),
+        number(point.ops_per_second),
+        number(point.gbit_per_second),
+        number(point.link_share),
+        number(point.verified_bytes),
+        number(point.corrupt_operations),
+        number(point.lost_operations),
+    ]
+}
+
+fn latency_cells(it: &Latency) -> [String; 10] {
+    let meaning = if it.meaning == Meaning::HalfRoundTrip { "half_round_trip" } else { "round_trip" };
+    let [min, p50, p90, p99, p99_9, p99_99, max] =
+        [it.min, it.p50, it.p90, it.p99, it.p99_9, it.p99_99, it.max].map(|it| it.to_string());
+    [
+        meaning.into(),
+        min,
+        it.mean.to_string(),
+        p50,
+        p90,
+        p99,
+        p99_9,
+        p99_99,
+        max,
+        text(it.too_few_samples.join(" ")),
+    ]
+}
+
+pub fn doctor(diagnosis: &Diagnosis) -> String {
+    let rows = diagnosis.checks.iter().map(|it| {
+        vec![
+            text(&it.name),
+            cell(it.subject.as_ref(), text),
+            it.status.name().into(),
+            text(&it.detail),
+            cell(it.hint.as_ref(), text),
+        ]
+    });
+    write("check,subject,status,detail,hint", rows)
+}
+
+pub fn comparison(comparison: &Comparison) -> String {
+    let rows = comparison.changes.iter().map(|it| {
+        let names = [text(&it.run), text(&it.subject), text(it.metric.name()), it.outcome.name().into()];
+        let figures = [Some(it.old), Some(it.new), Some(it.change), it.noise].map(number);
+        [&names[..], &figures, &[it.old_repeats.to_string(), it.new_repeats.to_string()]].concat()
+    });
+    write("run,point,figure,outcome,old,new,change,noise,old_repeats,new_repeats", rows)
+}
+
+pub fn mesh(mesh: &Mesh) -> String {
+    let pairs =
+        mesh.pairs.iter().map(|pair| (pair, false)).chain(mesh.retests.iter().map(|pair| (pair, true)));
+    let rows = pairs.map(|(pair, is_retest)| {
+        vec![
+            text(&mesh.hosts[pair.client]),
+            text(&mesh.hosts[pair.server]),
+            cell(mesh.standards[pair.rail].rail.as_ref(), text),
+            number(pair.gbit_per_second),
+            number(pair.reverse_gbit_per_second),
+            number(pair.latency_p50_ns),
+            is_retest.to_string(),
+            cell(pair.trouble.as_ref(), |it| text(&it.detail)),
+            cell(pair.reverse_trouble.as_ref(), |it| text(&it.detail)),
+        ]
+    });
+    write(
+        "client,server,rail,gbit_per_second,reverse_gbit_per_second,latency_p50_ns,is_retest,trouble,reverse_trouble",
+        rows,
+    )
+}

@@ -1,0 +1,113 @@
+//! The page of a mesh.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+use rbench_bench::{
+    marks::Metric,
+    mesh::{Agent, Mesh},
+    units::count,
+};
+
+use super::{
+    heat_map::heat_map,
+    page::{Page, badge, callout, checks, grid, table, tiles, warnings},
+    suite::duration,
+};
+use crate::render::{cell, join, matrix::Quantity, mesh as words, row};
+
+const MOST_SUSPECTS: usize = 500;
+const MOST_NAMES: usize = 8;
+
+pub fn mesh(mesh: &Mesh) -> String {
+    let maps = (0..mesh.standards.len())
+        .flat_map(|rail| [Quantity::Bandwidth, Quantity::Latency].map(|it| heat_map(mesh, rail, it)));
+    Page {
+        title: "mesh".into(),
+        verdict: mesh.verdict,
+        summary: words::tally(mesh),
+        facts: vec![
+            words::title(mesh),
+            mesh.started.replace('T', " ").replace('Z', " UTC"),
+            duration(mesh.seconds),
+        ],
+        rbench: &mesh.rbench,
+        sections: vec![
+            ("Suspects", suspects(mesh)),
+            ("Summary", headlines(mesh)),
+            ("Heat maps", grid(maps)),
+            ("Checks", html! { @if !mesh.checks.is_empty() { div.list { (checks(&mesh.checks)) } } }),
+            ("Warnings", warnings(&mesh.warnings)),
+            ("Environment", environment(mesh)),
+        ],
+    }
+    .render()
+}
+
+fn suspects(mesh: &Mesh) -> Markup {
+    html! {
+        @if let Some(error) = &mesh.error { (callout("fail", &error.message, std::slice::from_ref(&error.hint))) }
+        @if !mesh.suspects.is_empty() { div.list {
+            @for it in mesh.suspects.iter().take(MOST_SUSPECTS) {
+                div.check.suspect { (badge("fail", it.kind.name())) b { (it.title()) } span { (it.reason) } }
+            }
+        } }
+        @if mesh.suspects.len() > MOST_SUSPECTS { p.note { "The JSON result has all " (mesh.suspects.len()) "." } }
+        @if !mesh.bad_hosts.is_empty() { p { "Hosts to exclude: " code { (mesh.bad_hosts.join(",")) } } }
+    }
+}
+
+fn headlines(mesh: &Mesh) -> Markup {
+    let mut all = vec![
+        ("Hosts", count(mesh.hosts.len() as u64), format!("{} bad", mesh.bad_hosts.len())),
+        (
+            "Pairs",
+            count(mesh.pairs.len() as u64),
+            format!("{} retests, {} pairs cleared", count(mesh.retests.len() as u64), count(mesh.cleared)),
+        ),
+    ];
+    for standard in &mesh.standards {
+        let rail = standard.rail.clone().unwrap_or("of a pair".into());
+        all.extend(
+            standard.median_gbit.map(|gbit| ("Median bandwidth", Metric::Bandwidth.show(gbit), rail.clone())),
+        );
+        all.extend(standard.median_latency_ns.map(|time| ("Median latency", Metric::P50.show(time), rail)));
+    }
+    tiles(&all)
+}
+
+/// Hosts that are alike share a row, so an odd firmware stands out.
+fn environment(mesh: &Mesh) -> Markup {
+    let describe = |agent: &Agent| {
+        let ports = agent.ports.iter().map(|port| {
+            let facts = [
+                cell(port.rate_gbit, |rate| format!("{rate} Gbit/s")),
+                port.driver.clone().unwrap_or_default(),
+                port.firmware.clone(),
+            ];
+            format!("{} ({})", port.name, join(facts.iter().filter(|fact| !fact.is_empty()), ", "))
+        });
+        [
+            join(ports, "; "),
+            agent.kernel.clone().unwrap_or_default(),
+            agent.rbench.clone().unwrap_or_default(),
+        ]
+    };
+    let mut kinds: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+    for (name, agent) in mesh.hosts.iter().zip(&mesh.agents).filter(|(_, agent)| agent.host.is_some()) {
+        kinds.entry(describe(agent)).or_default().push(name);
+    }
+    let rows = kinds.into_iter().map(|([ports, kernel, rbench], names)| {
+        let more = cell(names.len().checked_sub(MOST_NAMES).filter(|more| *more > 0), |more| {
+            format!(", and {more} more")
+        });
+        row([&(join(names.iter().take(MOST_NAMES), ", ") + &more), &ports, &kernel, &rbench])
+    });
+    table(
+        &[row(["hosts", "ports: rate, driver, firmware", "kernel", "rbench"])]
+            .into_iter()
+            .chain(rows)
+            .collect::<Vec<_>>(),
+        4,
+    )
+}

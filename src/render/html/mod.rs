@@ -1,0 +1,29 @@
+//! Results as one self-contained page: no script, and nothing fetched. All text goes through maud,
+//! which escapes it.
+
+mod axis;
+mod chart;
+mod comparison;
+mod heat_map;
+mod mesh;
+mod page;
+mod plots;
+mod suite;
+
+use rbench_bench::{Report, doctor::Diagnosis, qualify::Qualification};
+
+pub use self::{comparison::comparison, mesh::mesh, suite::qualification};
+
+pub fn report(run: &Report) -> String {
+    qualification(&Qualification {
+        test: run.test.clone(),
+        ..Qualification::of(vec![run.clone()], Vec::new())
+    })
+}
+
+pub fn doctor(diagnosis: &Diagnosis) -> String {
+    qualification(&Qualification {
+        test: diagnosis.test.clone(),
+        ..Qualification::of(Vec::new(), vec![diagnosis.clone()])
+    })
+}

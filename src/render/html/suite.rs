@@ -1,0 +1,239 @@
+//! The page of a qualification, or of a single run.
+
+use std::collections::BTreeMap;
+
+use maud::{Markup, html};
+use rbench_bench::{
+    Report, Side,
+    doctor::Diagnosis,
+    marks::Metric,
+    plan::Test,
+    qualify::Qualification,
+    report::{Check, Status, WarningKind},
+    units::{count, nanos, rough_bytes},
+};
+use rbench_transports::host::counters::{self, Trouble};
+
+use super::{
+    page::{Page, badge, callout, checks, table, tiles, warnings},
+    plots,
+};
+use crate::render::{cell, figures, join, qualification as words, row};
+
+pub fn qualification(suite: &Qualification) -> String {
+    let runs = &suite.runs[..];
+    let failures = words::failures(suite);
+    // That no NIC was measured must not be left for the small print.
+    let is_notice = |kind| [WarningKind::NoRdmaDevice, WarningKind::SoftwareDevice].contains(&kind);
+    let (notices, doubts): (Vec<_>, Vec<_>) =
+        suite.warnings.iter().cloned().partition(|it| is_notice(it.kind));
+    let error = suite.error.as_ref().filter(|_| failures.is_empty());
+    Page {
+        title: words::title(suite),
+        verdict: suite.verdict,
+        summary: words::tally(suite),
+        facts: vec![path(suite), suite.started.replace('T', " ").replace('Z', " UTC"), duration(suite.seconds)],
+        rbench: &suite.rbench,
+        sections: vec![
+            ("Failures", html! {
+                @if let Some(error) = error { (callout("fail", &error.to_string(), std::slice::from_ref(&error.hint))) }
+                @for (name, lines) in &failures { (callout("fail", name, lines)) }
+            }),
+            ("Summary", html! { (warnings(&notices)) (headlines(runs)) }),
+            ("Bandwidth", plots::bandwidth(runs)),
+            ("Latency", plots::latency(runs)),
+            ("Over time", plots::over_time(runs)),
+            ("Churn", plots::churn(runs)),
+            ("Counters", moved_counters(runs)),
+            ("Pass marks", marks(runs)),
+            ("Warnings", warnings(&doubts)),
+            ("Environment", environment(suite)),
+            ("Runs", every_run(suite)),
+            ("Profile", html! { @if let Some(profile) = &suite.profile { details { summary { (profile.name) } pre { (profile.text) } } } }),
+        ],
+    }
+    .render()
+}
+
+pub(super) fn duration(seconds: f64) -> String {
+    match seconds as u64 {
+        0 => String::new(),
+        seconds @ ..120 => format!("{seconds} s"),
+        seconds @ ..7200 => format!("{} min", seconds / 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+fn path(suite: &Qualification) -> String {
+    let end = |side| suite.environment.iter().find(|it| it.side == side);
+    cell(end(Side::Client).zip(end(Side::Server)), |(client, server)| {
+        format!("{} → {}{}", client.host, server.host, cell(client.transport, |it| format!(" over {it}")))
+    })
+}
+
+fn headlines(runs: &[Report]) -> Markup {
+    let points = |name: &'static str| {
+        runs.iter().filter(move |run| run.plan.test.name() == name).flat_map(|run| &run.points)
+    };
+    let streams = || points("bandwidth").filter(|point| point.directions.is_empty() || runs.len() == 1);
+    let fastest = streams()
+        .filter_map(|point| Some((point, point.gbit_per_second?)))
+        .max_by(|a, b| a.1.total_cmp(&b.1));
+    let busiest =
+        streams().filter_map(|point| Some((point, point.ops_per_second?))).max_by(|a, b| a.1.total_cmp(&b.1));
+    let quickest = points("latency")
+        .filter_map(|point| Some((point, point.latency_ns.as_ref()?)))
+        .min_by_key(|it| it.1.p50);
+    let churns = || runs.iter().filter_map(|run| run.connections.as_ref());
+    let total = |figure: &dyn Fn(&rbench_bench::report::Point) -> Option<u64>| {
+        runs.iter().flat_map(|run| &run.points).filter_map(figure).reduce(u64::saturating_add)
+    };
+    let all = [
+        fastest.map(|(point, gbit)| {
+            let share = cell(point.link_share, |share| format!(", {:.0}% of the link", 100.0 * share));
+            ("Best bandwidth", Metric::Bandwidth.show(gbit), point.title() + &share)
+        }),
+        busiest.map(|(point, rate)| ("Best message rate", Metric::Rate.show(rate), point.title())),
+        quickest.map(|(point, it)| {
+            (
+                "Best median latency",
+                nanos(it.p50 as f64),
+                format!("{}, p99 {}", point.title(), nanos(it.p99 as f64)),
+            )
+        }),
+        churns().map(|it| it.established).reduce(u64::saturating_add).map(|made| {
+            (
+                "Connections",
+                count(made),
+                format!("{} failed", count(churns().map(|it| it.failed).fold(0, u64::saturating_add))),
+            )
+        }),
+        total(&|point| point.verified_bytes).map(|bytes| {
+            (
+                "Data verified",
+                rough_bytes(bytes),
+                format!(
+                    "{} corrupt operations",
+                    count(total(&|point| point.corrupt_operations).unwrap_or(0))
+                ),
+            )
+        }),
+    ];
+    tiles(&all.into_iter().flatten().collect::<Vec<_>>())
+}
+
+/// Those that mean trouble come first.
+fn moved_counters(runs: &[Report]) -> Markup {
+    let mut totals: BTreeMap<_, [u64; 2]> = BTreeMap::new();
+    for (side, host) in runs.iter().flat_map(Report::hosts) {
+        for (name, moved) in host.counters.iter().flatten() {
+            let (trouble, port) =
+                (counters::trouble(name), cell(host.nic.as_ref(), |nic| nic.name.to_string()));
+            let total = &mut totals
+                .entry((trouble.map_or(usize::MAX, |it| it as usize), name, port))
+                .or_default()[side as usize];
+            *total = total.saturating_add(*moved);
+        }
+    }
+    let moved =
+        totals.iter().filter(|(_, moved)| **moved != [0, 0]).map(|((_, name, port), [client, server])| {
+            let meaning = cell(counters::trouble(name), |trouble| match trouble {
+                Trouble::Error => "errors".into(),
+                Trouble::Retransmit => "retransmits".into(),
+                Trouble::Congestion => "congestion".into(),
+            });
+            row([name, port, &meaning, &count(*client), &count(*server)])
+        });
+    let rows: Vec<_> =
+        [row(["counter", "port", "sign of", "client", "server"])].into_iter().chain(moved).collect();
+    html! {
+        (table(&rows, 3))
+        @if !totals.is_empty() {
+            p.note { "Summed over the runs, for all users of each port. " (totals.len() + 1 - rows.len()) " other counters did not move." }
+        } @else if !runs.is_empty() {
+            p.note { "This path has no counters." }
+        }
+    }
+}
+
+fn marks(runs: &[Report]) -> Markup {
+    let of_run = |run: &Report| {
+        let is_mark =
+            |check: &&Check| run.marks.iter().any(|grade| grade.mark.metric.mark_name() == check.name);
+        let named =
+            |check: &Check| Check { name: format!("{}: {}", run.title(), check.name), ..check.clone() };
+        run.checks.iter().filter(is_mark).map(named).collect::<Vec<_>>()
+    };
+    let mut all: Vec<_> = runs.iter().flat_map(of_run).collect();
+    all.sort_by_key(|check| check.status != Status::Fail);
+    html! { @if !all.is_empty() { div.list { (checks(&all)) } } }
+}
+
+/// A column for each end, so that differences stand side by side.
+fn environment(suite: &Qualification) -> Markup {
+    let ends: Vec<_> = suite.environment.iter().map(|it| it.facts()).collect();
+    let mut rows = vec![
+        [String::new()]
+            .into_iter()
+            .chain(suite.environment.iter().map(|it| it.side.to_string()))
+            .collect::<Vec<_>>(),
+    ];
+    for (column, (name, value)) in
+        ends.iter().enumerate().flat_map(|(column, facts)| facts.iter().map(move |fact| (column, fact)))
+    {
+        let at = rows.iter().position(|row| row[0] == *name).unwrap_or(rows.len());
+        rows.resize(rows.len().max(at + 1), vec![String::new(); ends.len() + 1]);
+        (rows[at][0], rows[at][column + 1]) = ((*name).into(), value.clone());
+    }
+    table(&rows, usize::MAX)
+}
+
+fn every_run(suite: &Qualification) -> Markup {
+    let mut runs: Vec<_> = suite.runs.iter().collect();
+    runs.sort_by_key(|run| run.verdict.status() != Status::Fail);
+    let skipped: Vec<_> =
+        suite.skipped.iter().map(|it| Check::new(&it.name, Status::Skip, &it.reason)).collect();
+    let is_alone = runs.len() + suite.diagnoses.len() == 1;
+    html! {
+        @if !suite.checks.is_empty() { div.list {
+            @for diagnosis in &suite.diagnoses { (examination(diagnosis, is_alone)) }
+            @for run in runs { (one_run(run, is_alone)) }
+            (checks(&skipped))
+        } }
+    }
+}
+
+fn examination(diagnosis: &Diagnosis, is_open: bool) -> Markup {
+    let (verdict, findings) =
+        (diagnosis.verdict.name(), diagnosis.checks.iter().map(|it| it.to_check()).collect::<Vec<_>>());
+    html! {
+        details open[is_open] {
+            summary.check { (badge(verdict, verdict)) b { (diagnosis.title()) } span { (findings.len()) " findings, " (diagnosis.warnings.len()) " with advice" } }
+            (checks(&findings))
+        }
+    }
+}
+
+fn one_run(run: &Report, is_open: bool) -> Markup {
+    let settings = serde_json::to_value(&run.plan).unwrap_or_default();
+    let settings = settings
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !["null", "false", "[]"].contains(&&*value.to_string()));
+    html! {
+        details open[is_open] {
+            summary.check { (badge(run.verdict.name(), run.verdict.name())) b { (run.title()) } span { (words::highlight(run)) } }
+            @if matches!(run.plan.test, Test::Bandwidth(_)) {
+                (table(&figures::rate_rows(&run.points), 1))
+            } @else if !run.points.is_empty() {
+                (table(&figures::latency_rows(&run.points), 1))
+                p.note { (figures::latency_legend(&run.points)) }
+            }
+            @if let Some(connections) = &run.connections { (table(&figures::stage_rows(connections), 1)) p.note { "times in us" } }
+            (checks(&run.checks))
+            @for warning in &run.warnings { div.check { (badge("warn", "warn")) b { "warning" } span { (warning.message) } } }
+            p.note { "Settings: " (join(settings.map(|(key, value)| format!("{key} {value}")), ", ").replace('"', "")) }
+        }
+    }
+}

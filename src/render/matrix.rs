@@ -1,0 +1,125 @@
+//! A mesh's pairs as a square of cells, for the terminal and the heat map. Where there are more
+//! hosts than cells, a cell shows the worst of its pairs, so that one bad link still stands out.
+
+use std::collections::HashMap;
+
+use rbench_bench::{
+    median,
+    mesh::{Mesh, Pair, Pattern, Standard, TroubleKind},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Quantity {
+    Bandwidth,
+    Latency,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Shade {
+    Good,
+    /// Over half way from the median to the limit.
+    Fair,
+    Poor,
+    /// Half the median bandwidth, or twice the limit on latency.
+    Bad,
+    Failed,
+}
+
+impl Shade {
+    pub const ALL: [Self; 5] = [Self::Good, Self::Fair, Self::Poor, Self::Bad, Self::Failed];
+
+    pub fn meaning(self) -> &'static str {
+        ["like its peers", "near the limit", "past the limit", "far past it", "failed"][self as usize]
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Cell {
+    pub shade: Shade,
+    /// In Gbit/s or nanoseconds.
+    pub value: Option<f64>,
+}
+
+pub(super) struct Matrix {
+    /// Hosts to a row, and to a column.
+    pub stride: usize,
+    pub side: usize,
+    /// Row by row. Rows send.
+    cells: Vec<Option<Cell>>,
+}
+
+impl Matrix {
+    pub fn new(mesh: &Mesh, rail: usize, quantity: Quantity, most_cells: usize) -> Self {
+        let stride = mesh.hosts.len().div_ceil(most_cells).max(1);
+        let side = mesh.hosts.len().div_ceil(stride);
+        let (mut cells, standard) = (vec![None; side * side], standard(mesh, rail));
+        for pair in last_words(mesh, rail) {
+            for (sender, receiver, gbit, trouble) in pair.ways() {
+                let value = if quantity == Quantity::Bandwidth {
+                    gbit
+                } else {
+                    pair.latency_p50_ns.map(|ns| ns as f64)
+                };
+                let least = trouble
+                    .map(|it| if it.kind == TroubleKind::MissedMark { Shade::Poor } else { Shade::Failed });
+                let Some(shade) = value.map(|value| shade(value, quantity, &standard)).max(least) else {
+                    continue;
+                };
+                let cell: &mut Option<Cell> = &mut cells[sender / stride * side + receiver / stride];
+                *cell = cell.filter(|cell| cell.shade >= shade).or(Some(Cell { shade, value }));
+            }
+        }
+        Self { stride, side, cells }
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = &[Option<Cell>]> {
+        self.cells.chunks(self.side.max(1))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.cells.iter().all(Option::is_none)
+    }
+}
+
+/// Senders that share a receiver are shaded against each other, and only if they starve. So is a
+/// rail that was not finished.
+fn standard(mesh: &Mesh, rail: usize) -> Standard {
+    let judged = &mesh.standards[rail];
+    if judged.median_gbit.or(judged.median_latency_ns).is_some()
+        && !matches!(mesh.pattern, Pattern::ManyToOne { .. })
+    {
+        return judged.clone();
+    }
+    let pairs = || mesh.pairs.iter().filter(|pair| pair.rail == rail);
+    let median_gbit = median(pairs().filter_map(|pair| pair.gbit_per_second));
+    Standard { median_gbit, least_gbit: median_gbit.map(|median| median / 2.0), ..Standard::default() }
+}
+
+/// The pairs of a rail, each as it was last measured, so that noise that was cleared does not show.
+fn last_words(mesh: &Mesh, rail: usize) -> impl Iterator<Item = &Pair> {
+    let ends = |pair: &Pair| (pair.client.min(pair.server), pair.client.max(pair.server));
+    let retests = mesh
+        .retests
+        .iter()
+        .filter(|pair| pair.rail == rail && !matches!(mesh.pattern, Pattern::ManyToOne { .. }));
+    let again: HashMap<_, _> = retests.map(|pair| (ends(pair), pair)).collect();
+    let stands = move |pair: &Pair| {
+        pair.ways().iter().any(|way| way.3.is_some_and(|it| it.kind == TroubleKind::Failed))
+    };
+    let latest =
+        move |pair| if stands(pair) { pair } else { again.get(&ends(pair)).copied().unwrap_or(pair) };
+    mesh.pairs.iter().filter(move |pair| pair.rail == rail).map(latest)
+}
+
+fn shade(value: f64, quantity: Quantity, standard: &Standard) -> Shade {
+    let (median, limit) = match quantity {
+        Quantity::Bandwidth => (standard.median_gbit, standard.least_gbit),
+        Quantity::Latency => (standard.median_latency_ns, standard.most_latency_ns),
+    };
+    let Some((median, limit)) = median.zip(limit) else { return Shade::Good };
+    let is_past = |mark: f64| if quantity == Quantity::Bandwidth { value < mark } else { value > mark };
+    let far = if quantity == Quantity::Bandwidth { (median / 2.0).min(limit * 0.75) } else { 2.0 * limit };
+    let steps = [(far, Shade::Bad), (limit, Shade::Poor), ((median + limit) / 2.0, Shade::Fair)];
+    steps.into_iter().find(|step| is_past(step.0)).map_or(Shade::Good, |step| step.1)
+}

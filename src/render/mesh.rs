@@ -1,0 +1,138 @@
+//! A mesh as text: the suspects, the matrix, and last the verdict.
+
+use rbench_bench::{
+    marks::Metric,
+    mesh::{Mesh, Pattern, Standard},
+    report::Verdict,
+    units::three_digits,
+};
+
+use super::{
+    cell, join,
+    matrix::{Cell, Matrix, Quantity, Shade},
+    paragraphs, report, row, table,
+};
+
+/// Up to here a cell is a number, and beyond it one character.
+const MOST_NUMBERS: usize = 12;
+const MOST_CHARACTERS: usize = 64;
+const MOST_SUSPECTS: usize = 30;
+const SYMBOLS: [char; 5] = ['.', '-', 'o', '#', 'X'];
+
+pub fn text(mesh: &Mesh, is_verbose: bool) -> String {
+    let most = if is_verbose { usize::MAX } else { MOST_SUSPECTS };
+    let suspects = mesh.suspects.iter().take(most).map(|it| row([it.kind.name(), &it.title(), &it.reason]));
+    let unlisted = mesh.suspects.len().checked_sub(most).filter(|more| *more > 0);
+    let quantities = [Quantity::Bandwidth, Quantity::Latency];
+    let matrices = (0..mesh.standards.len()).flat_map(|rail| {
+        let all = quantities
+            .into_iter()
+            .map(move |quantity| matrix(mesh, rail, quantity))
+            .filter(|text| !text.is_empty());
+        all.take(if is_verbose { 2 } else { 1 })
+    });
+    let start = [
+        format!("rbench mesh: {}", title(mesh)),
+        table(suspects.collect(), 3),
+        cell(unlisted, |more| format!("and {more} more suspects; -v lists them")),
+    ];
+    let end = [
+        report::warnings(&mesh.warnings),
+        report::checks(&mesh.checks),
+        cell(mesh.bad_hosts.first(), |_| format!("bad hosts: {}", mesh.bad_hosts.join(","))),
+        format!("{}: {}", mesh.verdict.name().to_uppercase(), tally(mesh)),
+    ];
+    paragraphs(start.into_iter().chain(matrices).chain(end))
+}
+
+pub(super) fn title(mesh: &Mesh) -> String {
+    let random = |rounds, seed| format!("{rounds} random rounds with seed {seed}");
+    let pattern = match mesh.pattern {
+        Pattern::AllPairs => "all pairs".into(),
+        Pattern::Random { rounds, seed } => random(rounds, seed),
+        Pattern::ManyToOne { target } => {
+            format!("all to {}", mesh.hosts.get(target).map_or("one", String::as_str))
+        }
+        Pattern::Rails { rounds, seed } => {
+            format!("rail by rail, {}", rounds.map_or("all pairs".into(), |rounds| random(rounds, seed)))
+        }
+    };
+    format!(
+        "{} hosts, {pattern}{}",
+        mesh.hosts.len(),
+        cell(mesh.profile.as_ref(), |it| format!(", profile {}", it.name))
+    )
+}
+
+pub(super) fn tally(mesh: &Mesh) -> String {
+    match (&mesh.error, mesh.suspects.len()) {
+        (Some(error), _) => format!("{}: {}", error.step, error.message),
+        (_, 0) if mesh.verdict == Verdict::Interrupted => "not every pair was measured and judged".into(),
+        (_, 0) => "no suspect".into(),
+        (_, 1..=4) => join(mesh.suspects.iter().map(|it| format!("{} {}", it.kind.name(), it.title())), ", "),
+        (_, many) => format!("{many} suspects"),
+    }
+}
+
+/// Such as `the median is 96.1 Gbit/s, and the limit 89.4 Gbit/s`.
+pub(super) fn standard(mesh: &Mesh, rail: usize, quantity: Quantity) -> String {
+    let Standard { median_gbit, least_gbit, median_latency_ns, most_latency_ns, .. } = mesh.standards[rail];
+    let (metric, figures) = match quantity {
+        Quantity::Bandwidth => (Metric::Bandwidth, median_gbit.zip(least_gbit)),
+        Quantity::Latency => (Metric::P50, median_latency_ns.zip(most_latency_ns)),
+    };
+    cell(figures, |(median, limit)| match mesh.pattern {
+        Pattern::ManyToOne { .. } if quantity == Quantity::Bandwidth => {
+            let total: f64 = mesh.pairs.iter().filter_map(|pair| pair.gbit_per_second).sum();
+            format!("{} in all, where one pair alone gets {}", metric.show(total), metric.show(median))
+        }
+        Pattern::ManyToOne { .. } => format!("one pair alone takes {}", metric.show(median)),
+        _ => format!("the median is {}, and the limit {}", metric.show(median), metric.show(limit)),
+    })
+}
+
+/// In Gbit/s or microseconds.
+pub(super) fn number(cell: Cell, quantity: Quantity) -> String {
+    let scale = if quantity == Quantity::Latency { 1e-3 } else { 1.0 };
+    cell.value
+        .filter(|_| cell.shade != Shade::Failed)
+        .map_or("failed".into(), |value| three_digits(value * scale))
+}
+
+fn matrix(mesh: &Mesh, rail: usize, quantity: Quantity) -> String {
+    let matrix = Matrix::new(mesh, rail, quantity, MOST_CHARACTERS);
+    if matrix.is_empty() {
+        return String::new();
+    }
+    let what = if quantity == Quantity::Bandwidth {
+        "Gbit/s from each row to each column"
+    } else {
+        "median latency in us"
+    };
+    let on = cell(mesh.standards[rail].rail.as_ref(), |name| format!(" on {name}"));
+    let heading = format!("{what}{on}; {}", standard(mesh, rail, quantity));
+    let (heading, names) = (heading.trim_end_matches("; "), mesh.hosts.iter().step_by(matrix.stride));
+    if matrix.side <= MOST_NUMBERS {
+        let show = |it: &Option<Cell>| {
+            it.map_or("-".into(), |it| {
+                format!("{}{}", if it.shade > Shade::Fair { "!" } else { "" }, number(it, quantity))
+            })
+        };
+        let rows = names.zip(matrix.rows()).enumerate();
+        let rows = rows.map(|(at, (name, cells))| {
+            [format!("{:>2} {name}", at + 1)].into_iter().chain(cells.iter().map(show)).collect()
+        });
+        let columns = [String::new()].into_iter().chain((1..=matrix.side).map(|at| at.to_string())).collect();
+        return format!("{heading}\n{}", table([columns].into_iter().chain(rows).collect(), 1));
+    }
+    let symbols = |cells: &[Option<Cell>]| {
+        cells.iter().map(|it| it.map_or(' ', |it| SYMBOLS[it.shade as usize])).collect()
+    };
+    let rows = names.zip(matrix.rows()).map(|(name, cells)| vec![name.clone(), symbols(cells)]);
+    let legend =
+        join(Shade::ALL.map(|shade| format!("{} {}", SYMBOLS[shade as usize], shade.meaning())), "   ");
+    let blocks = cell(Some(matrix.stride).filter(|it| *it > 1), |it| {
+        format!("\neach is the worst of {it} by {it} hosts")
+    });
+    format!("{heading}\n{}\n{legend}{blocks}", table(rows.collect(), 2))
+}

@@ -1,0 +1,133 @@
+//! A suite as text: the equipment, the failures, the other runs, and last the verdict.
+
+use rbench_bench::{
+    Report,
+    marks::Metric,
+    qualify::Qualification,
+    report::{Check, Status, Verdict},
+    units::{count, rough_bytes},
+};
+
+use super::{cell, join, paragraphs, report, row, table};
+
+pub fn text(suite: &Qualification, is_verbose: bool) -> String {
+    let equipment = suite.environment.iter().map(|it| {
+        let facts = it
+            .facts()
+            .into_iter()
+            .filter(|fact| fact.0 != "host")
+            .map(|(name, value)| format!("{name} {value}"));
+        row([&format!("  {}", it.side), &it.host, &join(facts, ", ")])
+    });
+    let heading = format!("rbench {}\n{}", title(suite), table(equipment.collect(), 3));
+    let failures = failures(suite)
+        .into_iter()
+        .map(|(name, lines)| format!("FAIL  {name}\n      {}", lines.join("\n      ")));
+    let examined = suite.diagnoses.iter().filter(|it| it.verdict.status() != Status::Fail);
+    let examined = examined.map(|it| Check::new(it.title(), it.verdict.status(), ""));
+    let ran = suite.runs.iter().filter(|run| run.verdict.status() != Status::Fail);
+    let ran = ran.map(|run| {
+        Check::new(run.title(), run.verdict.status(), run.trouble().unwrap_or_else(|| highlight(run)))
+    });
+    let skipped = suite.skipped.iter().map(|it| Check::new(&it.name, Status::Skip, &it.reason));
+    let others: Vec<_> = examined.chain(ran).chain(skipped).collect();
+    let details = suite.runs.iter().filter(|_| is_verbose).map(|run| report::text(run, false));
+    let advice = suite
+        .diagnoses
+        .iter()
+        .flat_map(|it| &it.warnings)
+        .map(|it| format!("warning: {}", it.to_check().detail));
+    let summary = [
+        join(failures, "\n"),
+        report::checks(&others),
+        join(advice, "\n"),
+        report::warnings(&suite.warnings),
+        format!("{}: {}", suite.verdict.name().to_uppercase(), tally(suite)),
+    ];
+    paragraphs([heading.trim_end().to_owned()].into_iter().chain(details).chain(summary))
+}
+
+pub(super) fn title(suite: &Qualification) -> String {
+    format!("{}{}", suite.test, cell(suite.profile.as_ref(), |profile| format!(", profile {}", profile.name)))
+}
+
+/// Each examination or run that failed, with what failed and any remedy.
+pub(super) fn failures(suite: &Qualification) -> Vec<(String, Vec<String>)> {
+    let line = |check: &Check| format!("{}: {}", check.name, check.detail);
+    let examined = suite.diagnoses.iter().filter(|it| it.verdict.status() == Status::Fail).map(|diagnosis| {
+        let failed = diagnosis.checks.iter().filter(|it| it.status == Status::Fail);
+        (diagnosis.title(), failed.map(|it| line(&it.to_check())).collect())
+    });
+    let ran = suite.runs.iter().filter(|run| run.verdict.status() == Status::Fail).map(|run| {
+        let error = run.error.iter().flat_map(|error| [error.to_string(), format!("hint: {}", error.hint)]);
+        (
+            run.title().to_owned(),
+            error.chain(run.failed_checks().filter(|it| it.name != "completed").map(line)).collect(),
+        )
+    });
+    examined.chain(ran).collect()
+}
+
+/// Such as `2 of 14 failed, 1 skipped`.
+pub(super) fn tally(suite: &Qualification) -> String {
+    if let Some(error) = &suite.error {
+        return error.to_string();
+    }
+    let failed = suite.checks.iter().filter(|check| check.status == Status::Fail).count();
+    let passed = suite.checks.iter().filter(|check| check.status == Status::Pass).count();
+    let parts = [(failed, "failed"), (passed, "passed"), (suite.skipped.len(), "skipped")];
+    let parts = parts.into_iter().filter(|part| part.0 > 0).map(|(number, what)| format!("{number} {what}"));
+    let unfinished = (suite.verdict == Verdict::Interrupted).then(|| "the rest not run".to_owned());
+    join(parts.chain(unfinished), ", ")
+}
+
+/// The figures that say most about a run, in a few words.
+pub(super) fn highlight(run: &Report) -> String {
+    let fastest = run
+        .points
+        .iter()
+        .max_by(|a, b| a.gbit_per_second.unwrap_or(0.0).total_cmp(&b.gbit_per_second.unwrap_or(0.0)));
+    let quickest = run
+        .points
+        .iter()
+        .filter_map(|point| Some((point, point.latency_ns.as_ref()?)))
+        .min_by_key(|it| it.1.p50);
+    let verified = run.points.iter().filter_map(|point| point.verified_bytes).fold(0, u64::saturating_add);
+    let held = |status| run.probes.iter().filter(|probe| probe.status == status).count();
+    let facts = [
+        cell(quickest, |(point, it)| {
+            format!(
+                "{}: p50 {}, p99 {}",
+                point.title(),
+                Metric::P50.show(it.p50 as f64),
+                Metric::P99.show(it.p99 as f64)
+            )
+        }),
+        cell(fastest.filter(|_| quickest.is_none()), |point| {
+            let share = cell(point.link_share, |share| format!(", {:.1}% of the link", 100.0 * share));
+            format!(
+                "{}: {}{share}",
+                point.title(),
+                cell(point.gbit_per_second, |gbit| Metric::Bandwidth.show(gbit))
+            )
+        }),
+        cell(Some(verified).filter(|bytes| *bytes > 0), |bytes| format!("{} verified", rough_bytes(bytes))),
+        cell(run.connections.as_ref(), |it| {
+            format!(
+                "{} connections{}",
+                count(it.established),
+                cell(it.per_second, |rate| format!(" at {}", Metric::Rate.show(rate)))
+            )
+        }),
+        cell(run.probes.first(), |_| {
+            format!("{} checks held, {} skipped", held(Status::Pass), held(Status::Skip))
+        }),
+        join(
+            run.marks
+                .iter()
+                .filter_map(|it| Some(format!("{} is not for {}", it.mark.metric.mark_name(), it.not_for?))),
+            "; ",
+        ),
+    ];
+    join(facts.iter().filter(|fact| !fact.is_empty()), "; ")
+}
