@@ -28,6 +28,8 @@ const LONGEST_HOST_FILE: u64 = 4 << 20;
 /// All pairs of 2,048 hosts.
 const MOST_PAIRS: usize = 1 << 21;
 const RANDOM_ROUNDS: usize = 4;
+/// Enough for 400 Gbit/s over 40 us. More would only take long to drain through a crippled link.
+const BYTES_IN_FLIGHT: u64 = 2 << 20;
 /// Of `--duration`. A median settles much sooner than a rate.
 const LATENCY_SHARE: f64 = 0.25;
 
@@ -165,6 +167,7 @@ impl MeshArgs {
             step(Test::Latency(Latency { transfer: Transfer { amount, ..volley.transfer }, ..volley })),
             step(Test::Bandwidth(Transfer {
                 sizes: vec![self.size],
+                depth: Some((BYTES_IN_FLIGHT / self.size.max(1)).clamp(4, 256) as u32),
                 amount: Amount::Seconds(self.duration),
                 ..Transfer::default()
             })),

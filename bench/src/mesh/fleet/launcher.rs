@@ -63,27 +63,39 @@ pub(super) struct Summons<'a> {
 
 /// One running launcher.
 pub(super) struct Errand {
-    /// The index of its host; `None` if it is for all.
-    pub host: Option<usize>,
+    /// The indices of the hosts whose agents it starts.
+    pub hosts: Vec<usize>,
     child: Child,
     /// Holds its host file and its output.
     folder: TempDir,
 }
 
 impl Summons<'_> {
-    /// Starts the agent of one host, or those of all.
-    pub fn send(&self, host: Option<usize>) -> io::Result<Errand> {
+    /// The hosts in the smallest groups that can each have a launcher of their own. Slurm would
+    /// make a node's second job wait for its first.
+    pub fn apart(&self) -> Vec<Vec<usize>> {
+        let mut groups: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (index, host) in self.hosts.iter().enumerate() {
+            let own = (self.launch.launcher != Launcher::Slurm).then_some(index);
+            groups.entry((own, without_user(host))).or_default().push(index);
+        }
+        groups.into_values().collect()
+    }
+
+    /// Starts the agents of all hosts, or of one group of `apart`.
+    pub fn send(&self, indices: Vec<usize>) -> io::Result<Errand> {
         let (launch, folder) = (self.launch, tempfile::Builder::new().prefix("rbench-").tempdir()?);
-        let hosts = host.map_or(self.hosts, |host| &self.hosts[host..=host]);
+        let hosts = &indices.iter().map(|index| self.hosts[*index].clone()).collect::<Vec<_>>();
         let mut command = match launch.launcher {
             Launcher::Slurm => self.srun(hosts, &folder)?,
             Launcher::Mpi => mpirun(hosts, &folder)?,
             Launcher::Ssh => self.ssh(),
         };
-        let place = host
-            .map_or(if launch.launcher == Launcher::Slurm { "slurm" } else { "mpi" }.into(), |it| {
-                it.to_string()
-            });
+        let place = match (launch.launcher, &indices[..]) {
+            (Launcher::Slurm, _) => "slurm".into(),
+            (_, [only]) => only.to_string(),
+            _ => "mpi".into(),
+        };
         let addresses: Vec<_> = self.coordinator.iter().map(ToString::to_string).collect();
         let agent = [&launch.agent_path.to_string_lossy(), AGENT_COMMAND, &place, &addresses.join(",")];
         if launch.launcher == Launcher::Ssh {
@@ -100,7 +112,7 @@ impl Summons<'_> {
             // A launcher that has ended already will say why itself.
             let _ = writeln!(pipe, "{}", self.secret);
         }
-        Ok(Errand { host, child, folder })
+        Ok(Errand { hosts: indices, child, folder })
     }
 
     fn srun(&self, hosts: &[String], folder: &TempDir) -> io::Result<Command> {

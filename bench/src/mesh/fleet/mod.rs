@@ -78,14 +78,14 @@ impl Agents {
         // srun and mpirun start nobody if one host is missing. Each host then gets a launcher of its own.
         let is_collective = launch.launcher != Launcher::Ssh;
         if is_collective {
-            fleet.gather(&summons, vec![None])?;
+            fleet.gather(&summons, vec![(0..hosts.len()).collect()])?;
         }
         let has_failed =
             fleet.errands.iter_mut().all(Errand::has_ended) || fleet.lines.iter().all(Option::is_none);
         if has_failed && !fleet.interrupt.is_raised() {
             fleet.dismiss();
             fleet.agents.fill(Agent::default());
-            fleet.gather(&summons, (0..hosts.len()).map(Some).collect())?;
+            fleet.gather(&summons, summons.apart())?;
         }
         fleet.switchboard.close();
         fleet.note_the_missing(launch);
@@ -94,10 +94,10 @@ impl Agents {
     }
 
     /// Waits until each host has called, or its launcher has ended, or the time is up.
-    fn gather(&mut self, summons: &Summons<'_>, hosts: Vec<Option<usize>>) -> Result<()> {
-        for host in hosts {
+    fn gather(&mut self, summons: &Summons<'_>, groups: Vec<Vec<usize>>) -> Result<()> {
+        for hosts in groups {
             let program = summons.launch.launcher.program();
-            self.errands.push(summons.send(host).map_err(|cause| {
+            self.errands.push(summons.send(hosts).map_err(|cause| {
                 Error::unavailable(format!("run {program}"), cause)
                     .with_hint(format!("install {program}, or choose another --launcher"))
             })?);
@@ -107,11 +107,9 @@ impl Agents {
         while !self.interrupt.is_raised() && Instant::now() < deadline {
             self.switchboard.pick_up();
             self.switchboard.news().into_iter().for_each(|(call, news)| drop(self.hear(call, news)));
-            let has_called = |host: usize| self.agents[host].host.is_some();
-            let is_awaited = |errand: &mut Errand| {
-                !errand.host.map_or_else(|| (0..self.hosts.len()).all(has_called), has_called)
-                    && !errand.has_ended()
-            };
+            let has_called = |host: &usize| self.agents[*host].host.is_some();
+            let is_awaited =
+                |errand: &mut Errand| !errand.hosts.iter().all(has_called) && !errand.has_ended();
             if !self.errands.iter_mut().any(is_awaited) {
                 break;
             }
@@ -158,9 +156,11 @@ impl Agents {
                 }
                 false => format!("its agent did not call within {} s", launch.start_timeout.as_secs_f64()),
             };
-            let agents = errand.host.map_or(0..self.hosts.len(), |host| host..host + 1);
-            for agent in self.agents[agents].iter_mut().filter(|agent| agent.host.is_none()) {
-                agent.absence = Some(format!("{what}: {}", errand.complaint()).trim_end_matches(": ").into());
+            let absence = format!("{what}: {}", errand.complaint()).trim_end_matches(": ").to_owned();
+            for host in &errand.hosts {
+                let agent = &mut self.agents[*host];
+                agent.absence =
+                    if agent.host.is_none() { Some(absence.clone()) } else { agent.absence.take() };
             }
         }
     }

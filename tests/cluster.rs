@@ -1,0 +1,186 @@
+//! Meshes through the real launchers. Run it under `scripts/lab/cluster 6`.
+
+mod support;
+
+use rustix::process::Signal;
+use serde_json::Value;
+use support::{RBENCH, assert_contains, number, report, run, script, start, until};
+
+/// Long enough to judge a shaped link by.
+const MESH: &str = "rbench mesh --transport tcp -s 4K -D 0.3";
+/// For tests of launching, where speed is not judged.
+const QUICK: &str = "--transport tcp -s 1K -D 0.05 --suspect-bandwidth 0% --suspect-latency 1e9";
+const LAUNCHERS: [&str; 3] = ["ssh", "mpi", "slurm"];
+
+fn suspects(mesh: &Value) -> Vec<String> {
+    mesh["suspects"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| format!("{} {}", it["kind"], it["hosts"]).replace('"', ""))
+        .collect()
+}
+
+fn agents(host: &str) -> Vec<String> {
+    run(&format!("cluster agents {host}")).expect(0, "").stdout.lines().map(str::to_owned).collect()
+}
+
+fn await_no_agent() {
+    until("the agents and launchers to end", || (run("pgrep -f '[m]esh-agent'").status == 1).then_some(()));
+}
+
+/// Returns once a round has been saved.
+fn begin(launcher: &str, flags: &str) -> (support::Process, tempfile::TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let saved = folder.path().join("mesh.json");
+    let mesh = start(&format!(
+        "rbench mesh --hosts n[1-6] --launcher {launcher} {QUICK} {flags} --json -o {}",
+        saved.display()
+    ));
+    let so_far: Value = until("a round", || serde_json::from_slice(&std::fs::read(&saved).ok()?).ok());
+    assert_eq!(so_far["verdict"], "interrupted");
+    (mesh, folder)
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_healthy_allocation_needs_no_flags_and_has_no_suspect() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, flags) = (folder.path().display(), MESH.trim_start_matches("rbench mesh"));
+    let submit = format!(
+        "cd {path} && RBENCH={RBENCH} sbatch --nodelist n[1-6] {} {flags}",
+        script("mesh.sbatch").display()
+    );
+    run(&submit).expect(0, "Submitted");
+    until("the job", || run("squeue -h").stdout.is_empty().then_some(()));
+    run(&format!("cat {path}/*.log")).expect(0, "PASS: no suspect");
+    let mesh = report(&format!("rbench report {path}/*.json"), 0);
+    assert_eq!(mesh["hosts"], serde_json::json!(["n1", "n2", "n3", "n4", "n5", "n6"]));
+    assert_eq!(
+        (mesh["pairs"].as_array().unwrap().len(), &mesh["agents"][4]["host"]),
+        (15, &Value::from("n5"))
+    );
+    assert!(number(&mesh["pairs"][0]["gbit_per_second"]) * number(&mesh["pairs"][0]["latency_p50_ns"]) > 0.0);
+    assert_eq!(run(&format!("cat {path}/*.bad")).expect(0, "").stdout, "");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_throttled_host_and_a_bad_link_are_named_exactly() {
+    let list = tempfile::NamedTempFile::new().unwrap();
+    run("cluster throttle n3 60mbit && cluster spoil n5 n1 60mbit").expect(0, "");
+    let ended =
+        run(&format!("{MESH} --hosts n[1-6] --launcher ssh --json --bad-hosts {}", list.path().display()));
+    run("cluster throttle n3 100mbit && tc -n n5 filter del dev eth0").expect(0, "");
+    let mesh = ended.report(1);
+    assert_eq!(suspects(&mesh), ["host [n3]", "link [n5,n1]"], "{:#}", mesh["suspects"]);
+    assert_contains(mesh["suspects"][1]["reason"].as_str().unwrap(), "from n5 to n1 only");
+    assert_eq!(std::fs::read_to_string(list.path()).unwrap(), "n3\n");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_killed_agent_is_named_and_the_rest_finish() {
+    for launcher in LAUNCHERS {
+        let (mesh, _folder) = begin(launcher, "");
+        run(&format!("kill -KILL {}", agents("n4").join(" "))).expect(0, "");
+        let mesh = mesh.wait().report(1);
+        assert_eq!(suspects(&mesh), ["lost [n4]"], "{launcher}");
+        let others = mesh["pairs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .filter(|pair| pair["client"] != 3 && pair["server"] != 3);
+        assert_eq!(others.filter(|pair| number(&pair["reverse_gbit_per_second"]) > 0.0).count(), 10);
+        await_no_agent();
+    }
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_stalled_agent_is_named_and_ends_when_it_wakes() {
+    let (mesh, _folder) = begin("ssh", "--timeout 2");
+    let frozen = agents("n2").join(" ");
+    run(&format!("kill -STOP {frozen}")).expect(0, "");
+    let mesh = mesh.wait().report(1);
+    assert_eq!(suspects(&mesh), ["lost [n2]"]);
+    assert_contains(mesh["suspects"][0]["reason"].as_str().unwrap(), "stalled");
+    run(&format!("kill -CONT {frozen}")).expect(0, "");
+    await_no_agent();
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn a_missing_host_is_named_and_one_named_twice_has_two_agents() {
+    for launcher in LAUNCHERS {
+        let mesh = report(&format!("rbench mesh --hosts n2,n9,n1,n2 --launcher {launcher} {QUICK}"), 1);
+        assert_eq!(suspects(&mesh), ["missing [n9]"], "{launcher}");
+        let hosts: Vec<_> =
+            mesh["agents"].as_array().unwrap().iter().map(|agent| agent["host"].as_str()).collect();
+        assert_eq!(
+            (hosts, mesh["pairs"].as_array().unwrap().len()),
+            (vec![Some("n2"), None, Some("n1"), Some("n2")], 3)
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn no_agent_outlives_the_coordinator_and_no_command_line_has_the_token() {
+    for (launcher, signal) in
+        LAUNCHERS.into_iter().flat_map(|launcher| [(launcher, Signal::INT), (launcher, Signal::KILL)])
+    {
+        let (mesh, _folder) = begin(launcher, "");
+        assert_eq!(agents("").len(), 6);
+        // The token is 64 hexadecimal digits. Open MPI has a key of its own, which is shorter.
+        run("cat /proc/[0-9]*/cmdline 2>/dev/null | grep -aE '[0-9a-f]{64}'").expect(1, "");
+        mesh.signal(signal);
+        let ended = mesh.wait();
+        if signal == Signal::INT {
+            assert!(!ended.report(130)["pairs"].as_array().unwrap().is_empty());
+            assert_eq!(agents(""), [""; 0], "{launcher}");
+        }
+        await_no_agent();
+    }
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn the_other_patterns_a_profile_and_pass_marks_run() {
+    let mesh = |flags: &str, status| report(&format!("rbench mesh --hosts n[1-4] {flags}"), status);
+    let incast = mesh(&format!("{QUICK} --pattern many-to-one --target n3"), 0);
+    assert!(
+        incast["pairs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|pair| &pair["server"])
+            .eq([2, 2, 2].map(Value::from).iter())
+    );
+    let profile = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(
+        &profile,
+        "[[test]]\nrun = 'bandwidth'\nsize = 64\ncount = 100\nverify = true\nmin_bandwidth = '10Gbit/s'",
+    )
+    .unwrap();
+    let missed = mesh(
+        &format!(
+            "--transport tcp --pattern random --rounds 1 --seed 5 --profile {}",
+            profile.path().display()
+        ),
+        1,
+    );
+    assert_eq!(suspects(&missed), ["cluster [n1,n2,n3,n4]"]);
+    assert_contains(mesh("", 3)["error"]["message"].as_str().unwrap(), "has no RDMA device");
+}
+
+#[test]
+#[ignore = "needs the cluster"]
+fn the_script_for_a_pair_leaves_evidence_and_no_server() {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, script) = (folder.path().display(), script("qualify-pair"));
+    run(&format!("cd {path} && RBENCH={RBENCH} {} n1 --profile smoke --transport tcp", script.display()))
+        .expect(0, "PASS");
+    assert_eq!(report(&format!("rbench report {path}/*.json"), 0)["environment"][1]["host"], "n1");
+    until("the server to end", || (run("pgrep -f 'rbenc[h] server'").status == 1).then_some(()));
+}

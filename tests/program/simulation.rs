@@ -1,0 +1,205 @@
+//! The real scheduling and judging of a mesh, over a made-up fabric.
+
+use std::collections::BTreeSet;
+
+use rbench_bench::{
+    mesh::{
+        Agent, AgentPort, Fleet, Job, Measurement, Mesh, Milestone, Pattern, Survey, Trouble, TroubleKind, hosts, schedule,
+    },
+    report::Verdict,
+};
+
+/// Changes a healthy measurement, or kills hosts. It also gets the number of the job.
+type Faults = Box<dyn FnMut(&Job, usize, &mut Measurement, &mut [Agent])>;
+
+struct Fabric {
+    agents: Vec<Agent>,
+    faults: Faults,
+    random: u64,
+    jobs: usize,
+    interrupted_after: usize,
+}
+
+impl Fabric {
+    fn new(hosts: usize, faults: impl FnMut(&Job, usize, &mut Measurement, &mut [Agent]) + 'static) -> Self {
+        let port = |name: &str| AgentPort { name: name.into(), ..AgentPort::default() };
+        let agent = Agent { host: Some("simulated".into()), ports: vec![port("nic0:1"), port("nic1:1")], ..Agent::default() };
+        Self { agents: vec![agent; hosts], faults: Box::new(faults), random: 0x5eed, jobs: 0, interrupted_after: usize::MAX }
+    }
+
+    /// Normal, around 1 with a deviation of 2%.
+    fn noise(&mut self) -> f64 {
+        let mut uniform = || {
+            self.random = self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            ((self.random >> 11) + 1) as f64 / (1u64 << 53) as f64
+        };
+        1.0 + 0.02 * (-2.0 * uniform().ln()).sqrt() * (std::f64::consts::TAU * uniform()).cos()
+    }
+
+    fn survey(mut self, pattern: Pattern) -> Mesh {
+        let hosts = (0..self.agents.len()).map(|host| format!("n{host}")).collect();
+        let (least_bandwidth, most_latency) = (Survey::LEAST_BANDWIDTH, Survey::MOST_LATENCY);
+        Survey { hosts, pattern, profile: None, least_bandwidth, most_latency }.run(&mut self, &mut |milestone| {
+            if let Milestone::Result(so_far) = milestone {
+                assert_eq!(so_far.verdict, Verdict::Interrupted);
+            }
+        })
+    }
+}
+
+impl Fleet for Fabric {
+    fn agents(&self) -> &[Agent] {
+        &self.agents
+    }
+
+    fn steps(&self) -> usize {
+        2
+    }
+
+    fn run(&mut self, jobs: &[Job]) -> Option<Vec<Measurement>> {
+        let mut senders = vec![0.0; self.agents.len()];
+        jobs.iter().for_each(|job| senders[job.server] += 1.0);
+        let measure = |job: &Job| {
+            let (gbit, latency) = (100.0 * self.noise() / senders[job.server], 1500.0 * self.noise());
+            let mut it = Measurement { gbit_per_second: Some(gbit), latency_p50_ns: Some(latency as u64), ..Measurement::default() };
+            self.jobs += 1;
+            (self.faults)(job, self.jobs, &mut it, &mut self.agents);
+            it
+        };
+        let measurements = jobs.iter().map(measure).collect();
+        (self.jobs < self.interrupted_after).then_some(measurements)
+    }
+}
+
+fn slow(measurement: &mut Measurement, share: f64) {
+    measurement.gbit_per_second = measurement.gbit_per_second.map(|gbit| gbit * share);
+}
+
+fn troubled(kind: TroubleKind) -> Measurement {
+    Measurement { trouble: Some(Trouble { kind, detail: "planted".into() }), ..Measurement::default() }
+}
+
+fn touches(job: &Job, host: usize) -> bool {
+    job.client == host || job.server == host
+}
+
+fn named(mesh: &Mesh) -> Vec<String> {
+    mesh.suspects.iter().map(|it| format!("{} {}", it.kind.name(), it.title())).collect()
+}
+
+pub fn thousand_hosts() -> Mesh {
+    let faults = |job: &Job, number: usize, it: &mut Measurement, agents: &mut [Agent]| {
+        match (job.client, job.server) {
+            (17, _) | (_, 17) => slow(it, 0.5),
+            (300, _) | (_, 300) => slow(it, 0.88),
+            (555, _) => slow(it, 0.8),
+            (_, 800) => slow(it, 0.8),
+            (901, _) | (_, 901) => it.latency_p50_ns = Some(4000),
+            (40, 700) | (700, 40) => slow(it, 0.85),
+            (1000, 200) => slow(it, 0.85),
+            (410, 411) | (411, 410) => *it = troubled(TroubleKind::Failed),
+            _ => {}
+        }
+        if number == 500_000 {
+            agents[640].absence = Some("its agent died in mid-run".into());
+        }
+    };
+    Fabric::new(1024, faults).survey(Pattern::AllPairs)
+}
+
+#[test]
+fn a_thousand_hosts_show_every_planted_fault_and_no_other() {
+    let mesh = thousand_hosts();
+    let planted = "lost n640, host n17, host n300, host n901, direction n555, direction n800, \
+        link n40 - n700, link n410 - n411, link n1000 - n200";
+    assert_eq!(named(&mesh).join(", "), planted);
+    assert_eq!(mesh.bad_hosts, ["n17", "n300", "n555", "n640", "n800", "n901"]);
+    assert!(mesh.suspects[4].reason.contains("sends badly") && mesh.suspects[5].reason.contains("receives badly"));
+    assert!(mesh.cleared > 100, "noise alone puts some hundreds of pairs under the limit: {}", mesh.cleared);
+    assert_eq!(mesh.verdict, Verdict::Fail);
+}
+
+#[test]
+fn every_pair_meets_once_in_rounds_of_disjoint_pairs() {
+    for count in 2..40 {
+        let hosts = schedule::shuffled(&Vec::from_iter(0..count), 7);
+        let rounds: Vec<_> = schedule::all_pairs(&hosts).collect();
+        assert_eq!(rounds.len(), count - 1 + count % 2);
+        for round in &rounds {
+            assert_eq!(BTreeSet::from_iter(round.iter().flat_map(|pair| [pair.0, pair.1])).len(), count / 2 * 2);
+        }
+        assert_eq!(BTreeSet::from_iter(rounds.concat()).len(), count * (count - 1) / 2);
+    }
+    assert_eq!(schedule::shuffled(&[0, 1, 2, 3, 4, 5], 1), [3, 4, 0, 1, 5, 2], "a seed means the same in every release");
+}
+
+#[test]
+fn a_healthy_cluster_has_no_suspect_in_any_pattern() {
+    let patterns = [Pattern::AllPairs, Pattern::Random { rounds: 1, seed: 1 }, Pattern::ManyToOne { target: 1 }, Pattern::Rails { rounds: None, seed: 0 }];
+    for (pattern, hosts) in patterns.into_iter().flat_map(|pattern| [2, 3, 7, 200].map(|hosts| (pattern, hosts))) {
+        let mesh = Fabric::new(hosts, |_, _, _, _| {}).survey(pattern);
+        assert_eq!((mesh.verdict, named(&mesh)), (Verdict::Pass, vec![]), "{pattern:?} of {hosts}");
+    }
+}
+
+#[test]
+fn one_bad_host_is_named_in_any_pattern_and_in_small_clusters() {
+    let patterns = [Pattern::AllPairs, Pattern::Random { rounds: 1, seed: 1 }, Pattern::Random { rounds: 4, seed: 2 }, Pattern::ManyToOne { target: 1 }];
+    for (pattern, hosts) in patterns.into_iter().flat_map(|pattern| [4, 5, 6, 101].map(|hosts| (pattern, hosts))) {
+        for bad in 0..4 {
+            let mesh = Fabric::new(hosts, move |job, _, it, _| slow(it, if touches(job, bad) { 0.6 } else { 1.0 })).survey(pattern);
+            assert_eq!(named(&mesh), [format!("host n{bad}")], "{pattern:?} of {hosts}");
+        }
+    }
+}
+
+#[test]
+fn rails_tell_a_nic_from_its_host() {
+    let mut fabric = Fabric::new(8, |job, _, it, _| {
+        let is_second = job.ports.as_ref().unwrap().0.starts_with("nic1");
+        slow(it, if touches(job, 2) || (touches(job, 5) && is_second) { 0.5 } else { 1.0 });
+    });
+    fabric.agents[7].ports.remove(0);
+    let mesh = fabric.survey(Pattern::Rails { rounds: None, seed: 0 });
+    assert_eq!(named(&mesh), ["host n2", "nic n5 nic1:1", "nic n7 nic0:1"]);
+    assert_eq!(mesh.pairs.len(), 21 + 28);
+}
+
+#[test]
+fn a_slow_moment_is_cleared_but_a_failure_never_is() {
+    let once = |fault: fn(&mut Measurement)| Fabric::new(6, move |_, number, it, _| if number == 1 { fault(it) }).survey(Pattern::AllPairs);
+    let mesh = once(|it| slow(it, 0.1));
+    assert_eq!((mesh.verdict, mesh.cleared), (Verdict::Pass, 1));
+    assert_eq!(named(&once(|it| *it = troubled(TroubleKind::Failed))), ["link n0 - n5"]);
+}
+
+#[test]
+fn a_target_that_collapses_under_many_senders_is_named() {
+    let mesh = Fabric::new(9, |job, _, it, _| slow(it, if job.step.is_some() { 0.5 } else { 1.0 })).survey(Pattern::ManyToOne { target: 3 });
+    assert_eq!((named(&mesh), mesh.pairs.len()), (vec!["direction n3".to_owned()], 8));
+}
+
+#[test]
+fn what_holds_for_every_pair_is_blamed_on_no_host() {
+    let all = |kind| Fabric::new(20, move |_, _, it, _| *it = troubled(kind)).survey(Pattern::AllPairs);
+    let (missed, unstarted) = (all(TroubleKind::MissedMark), all(TroubleKind::Unstarted));
+    assert_eq!((missed.verdict, named(&missed), missed.bad_hosts), (Verdict::Fail, vec!["cluster all hosts".to_owned()], vec![]));
+    assert_eq!((unstarted.verdict, unstarted.suspects, unstarted.pairs.len()), (Verdict::Error, vec![], 30));
+}
+
+#[test]
+fn an_interrupted_mesh_keeps_its_rounds() {
+    let mesh = Fabric { interrupted_after: 13, ..Fabric::new(6, |_, _, _, _| {}) }.survey(Pattern::AllPairs);
+    assert_eq!((mesh.verdict, mesh.pairs.len()), (Verdict::Interrupted, 6));
+}
+
+#[test]
+fn hosts_are_read_as_people_write_them() {
+    assert_eq!(hosts::parse_list("r[1-2]n[09-10, 3], a a,[::1]").unwrap().join(" "), "r1n09 r1n10 r1n3 r2n09 r2n10 r2n3 a a ::1");
+    let file = "\u{feff}# rack 1\r\n[compute]\r\nn[1-2] slots=8\r\n\r\n  root@n3:4 # spare\r\n\"n4\",n5;\r\n10.0.0.7";
+    assert_eq!(hosts::parse_file(file).unwrap().join(" "), "n1 n2 root@n3 n4 n5 10.0.0.7");
+    for bad in ["-oProxyCommand=x", "$(id)", "a`b`", "n[1-", "n[3-1]", "n[1-99999999999]", "n[1-200][1-200]", "a:22", "-l@a", "../a"] {
+        assert!(hosts::parse_list(bad).is_err(), "{bad}");
+    }
+    assert!(hosts::parse_file("a\n10.0.0.1 b").unwrap_err().starts_with("line 2"));
+}
