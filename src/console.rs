@@ -14,9 +14,19 @@ use signal_hook::{
 
 use crate::exit::Problem;
 
-/// Names and messages may come from a peer, and must not be able to steer the terminal.
-fn harmless(text: impl Display) -> String {
-    text.to_string().chars().map(|c| if c.is_control() && c != '\n' { '\u{fffd}' } else { c }).collect()
+/// Names and messages may come from a peer or a file. They must not be able to steer the terminal,
+/// turn the text round, or break an XML file.
+pub fn harmless(text: impl Display) -> String {
+    let is_unfit = |c: char| {
+        (c.is_control() && c != '\n')
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
+    text.to_string().replace(is_unfit, "\u{fffd}")
+}
+
+/// JSON has escapes of its own, and must reach its reader unchanged.
+pub fn print_json(json: &str) -> Result<(), Problem> {
+    ignoring_a_closed_pipe(writeln!(io::stdout().lock(), "{json}"))
 }
 
 pub fn write_line(text: impl Display) -> io::Result<()> {
@@ -25,7 +35,11 @@ pub fn write_line(text: impl Display) -> io::Result<()> {
 
 /// Prints a result. A reader that has gone, as `head` does, is no error.
 pub fn print(text: impl Display) -> Result<(), Problem> {
-    match write_line(text) {
+    ignoring_a_closed_pipe(write_line(text))
+}
+
+fn ignoring_a_closed_pipe(written: io::Result<()>) -> Result<(), Problem> {
+    match written {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
             Err(Problem::unavailable(format!("cannot write to standard output: {cause}")))
         }

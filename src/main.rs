@@ -10,6 +10,7 @@ mod perftest;
 mod profile;
 mod progress;
 mod render;
+mod spelling;
 
 use std::process::ExitCode;
 

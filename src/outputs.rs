@@ -87,11 +87,11 @@ impl Results {
     pub fn deliver(&self, result: &dyn Document) -> u8 {
         let mut outcomes: Vec<_> =
             self.files.iter().map(|(format, file)| file.save(format.render(result).as_bytes())).collect();
-        outcomes.push(console::print(if self.as_json {
-            result.json()
+        outcomes.push(if self.as_json {
+            console::print_json(&result.json())
         } else {
-            result.text(self.is_verbose)
-        }));
+            console::print(result.text(self.is_verbose))
+        });
         exit::after(result.verdict().exit_status(), outcomes)
     }
 

@@ -83,7 +83,9 @@ fn a_throttled_host_and_a_bad_link_are_named_exactly() {
 fn a_killed_agent_is_named_and_the_rest_finish() {
     for launcher in LAUNCHERS {
         let (mesh, _folder) = begin(launcher, "");
-        run(&format!("kill -KILL {}", agents("n4").join(" "))).expect(0, "");
+        // With it goes Open MPI's daemon on that host, as if the node had died.
+        let daemon = "$(pgrep -x orted | grep -Fx \"$(ip netns pids n4)\")";
+        run(&format!("kill -KILL {} {daemon}", agents("n4").join(" "))).expect(0, "");
         let mesh = mesh.wait().report(1);
         assert_eq!(suspects(&mesh), ["lost [n4]"], "{launcher}");
         let others = mesh["pairs"]

@@ -171,3 +171,11 @@ fn dapltests_transactions_run_on_16_threads_of_8_endpoints() {
 fn the_doctor_finds_the_path_sound() {
     check(&pass("doctor"), "full_message", "pass");
 }
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn the_smoke_profile_passes() {
+    let suite = pass("qualify --profile smoke --timeout 30");
+    assert!(each(&suite["runs"], "name").contains(&"verified read".into()));
+    assert_eq!(each(&suite["environment"], "transport"), [transport(), transport()]);
+}

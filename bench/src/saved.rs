@@ -4,7 +4,12 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::{Deserialize, Serialize, de::IgnoredAny};
 
 use crate::{
-    Report, compare::Comparison, doctor::Diagnosis, mesh::Mesh, qualify::Qualification, report::SCHEMA,
+    Report,
+    compare::Comparison,
+    doctor::Diagnosis,
+    mesh::Mesh,
+    qualify::Qualification,
+    report::{SCHEMA, Verdict},
 };
 
 /// Any result that rbench saves.
@@ -54,6 +59,16 @@ impl Saved {
                 Err("it is damaged: a row names a host or a rail that is not there".into())
             }
             saved => Ok(saved),
+        }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match self {
+            Self::Run(it) => it.verdict,
+            Self::Qualification(it) => it.verdict,
+            Self::Diagnosis(it) => it.verdict,
+            Self::Comparison(it) => it.verdict,
+            Self::Mesh(it) => it.verdict,
         }
     }
 

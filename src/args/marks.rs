@@ -7,8 +7,12 @@ use rbench_bench::{
     Report,
     marks::{Mark, Metric},
 };
+use rbench_transports::host::{
+    Sysfs,
+    counters::{self, Trouble},
+};
 
-use crate::{exit::Problem, inputs};
+use crate::{exit::Problem, inputs, spelling};
 
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Pass marks (each may also be a share, as in '110% of baseline')")]
@@ -54,7 +58,16 @@ fn mark(metric: Metric) -> impl Fn(&str) -> Result<Mark, String> + Clone {
 
 fn counter(text: &str) -> Result<Mark, String> {
     let (name, limit) = text.split_once('=').ok_or("give a name and a count, as in errors=0")?;
-    Mark::parse(Metric::Counter(name.trim().into()), limit)
+    let (name, classes) = (name.trim(), Trouble::ALL.map(Trouble::name));
+    // Now, and not as a failure after hours of running.
+    if !classes.contains(&name) && counters::trouble(name).is_none() {
+        let known = counters::names(&Sysfs::real());
+        let known: Vec<_> = classes.into_iter().chain(known.iter().map(String::as_str)).collect();
+        if !known.contains(&name) {
+            return Err(format!("this host has no counter `{name}`; {}", spelling::nearest(name, &known)));
+        }
+    }
+    Mark::parse(Metric::Counter(name.into()), limit)
 }
 
 impl MarkFlags {

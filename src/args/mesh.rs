@@ -25,8 +25,6 @@ use super::{
 use crate::{exit::Problem, inputs, profile::Profile};
 
 const LONGEST_HOST_FILE: u64 = 4 << 20;
-/// All pairs of 2,048 hosts.
-const MOST_PAIRS: usize = 1 << 21;
 const RANDOM_ROUNDS: usize = 4;
 /// Enough for 400 Gbit/s over 40 us. More would only take long to drain through a crippled link.
 const BYTES_IN_FLIGHT: u64 = 2 << 20;
@@ -110,7 +108,7 @@ fn allocation() -> Option<String> {
 }
 
 impl MeshArgs {
-    pub fn order(&self) -> Result<(Survey, Launch, Vec<Step>), Problem> {
+    pub fn order(&self) -> Result<(Survey, Launch), Problem> {
         let (hosts, profile) = (self.hosts()?, self.profile.as_deref().map(Profile::load).transpose()?);
         let steps = self.steps(profile.as_ref())?;
         let launch = Launch {
@@ -129,11 +127,13 @@ impl MeshArgs {
         let survey = Survey {
             pattern: self.pattern(&hosts, &steps[0].plan).map_err(Problem::usage)?,
             hosts,
+            steps,
             profile: profile.map(|profile| profile.source),
             least_bandwidth: self.suspect_bandwidth,
             most_latency: self.suspect_latency,
         };
-        Ok((survey, launch, steps))
+        survey.check_size(1).map_err(Problem::usage)?;
+        Ok((survey, launch))
     }
 
     fn hosts(&self) -> Result<Vec<String>, Problem> {
@@ -224,12 +224,6 @@ impl MeshArgs {
             }
             PatternName::Rails => Pattern::Rails { rounds, seed },
         };
-        let rounds = if is_random { rounds.unwrap_or(RANDOM_ROUNDS) } else { usize::MAX };
-        match hosts.len() * rounds.min(hosts.len() - 1) / 2 {
-            pairs if pairs > MOST_PAIRS => Err(format!(
-                "{pairs} pairs are over the limit of {MOST_PAIRS}: use --pattern random, with few --rounds"
-            )),
-            _ => Ok(pattern),
-        }
+        Ok(pattern)
     }
 }

@@ -22,13 +22,12 @@ use crate::{
 };
 
 pub fn run(args: &MeshArgs) -> Outcome {
-    let (survey, launch, steps) = args.order()?;
+    let (survey, launch) = args.order()?;
     let mut results = Results::new(&args.output)?;
     let bad_hosts = args.bad_hosts.as_deref().map(OutputFile::check).transpose()?;
     let interrupt = console::interrupt_on_signals()?;
     console::note(format!("starting {} agents with {}", survey.hosts.len(), launch.launcher.program()));
-    let (mut fleet, mut progress) =
-        (Agents::launch(&launch, &survey.hosts, steps, interrupt)?, Progress::new());
+    let (mut fleet, mut progress) = (Agents::launch(&launch, &survey, interrupt)?, Progress::new());
     let mesh = survey.run(&mut fleet, &mut |milestone| match milestone {
         Milestone::Progress { label, fraction } => progress.show(label.into(), fraction),
         Milestone::Result(so_far) => results.save_so_far(so_far),

@@ -70,8 +70,7 @@ pub fn compare(args: &CompareArgs) -> Outcome {
     let (results, old, new) =
         (Results::new(&args.output)?, inputs::read_runs(&args.old)?, inputs::read_runs(&args.new)?);
     let [old_name, new_name] = [&args.old, &args.new].map(|path| path.display().to_string());
-    let (old, new) =
-        (Version { name: &old_name, runs: old.runs() }, Version { name: &new_name, runs: new.runs() });
+    let (old, new) = (Version { name: &old_name, result: &old }, Version { name: &new_name, result: &new });
     let comparison = Comparison::new(old, new, args.threshold)
         .map_err(|why| Problem::usage(format!("cannot compare {old_name} with {new_name}: {why}")))?;
     Ok(results.deliver(&comparison))

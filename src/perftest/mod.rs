@@ -2,6 +2,7 @@
 
 mod flags;
 mod output;
+mod plan;
 
 use std::{ffi::OsString, path::Path, sync::Mutex};
 
@@ -64,8 +65,9 @@ impl Tool {
 }
 
 pub fn run(tool: Tool, arguments: &[OsString]) -> Outcome {
-    let flags =
-        Flags::from_arg_matches(&tool.command().get_matches_from(arguments)).map_err(Problem::usage)?;
+    // So that -V prints what scripts look for.
+    let command = tool.command().display_name("Version:");
+    let flags = Flags::from_arg_matches(&command.get_matches_from(arguments)).map_err(Problem::usage)?;
     let inventory = Inventory::of_this_host();
     let plan = flags.plan(tool, &inventory)?;
     let (token, interrupt) = (Secret::default().token()?, console::interrupt_on_signals()?);
@@ -115,14 +117,16 @@ fn serve(flags: &Flags, plan: &Plan, config: Config, interrupt: Interrupt, print
 
 /// The client sends the whole plan, so this end's flags may not be what ran.
 fn note_differences(own: &Plan, report: &Report) {
-    let essentials = |plan: &Plan| {
-        plan.transfer().map(|it| {
-            (plan.test.name(), it.ops.clone(), it.sizes.clone(), it.amount, it.qps, it.bidirectional)
-        })
-    };
-    if essentials(own) != essentials(&report.plan) {
-        console::note(
-            "note: the client asked for another test, size or length than this end's flags, and got it",
-        );
+    // Each end names its own port, and the way of connecting follows from both.
+    let is_own = |key: &str| ["device", "gid_index", "connect"].contains(&key);
+    let ran = report.plan.settings();
+    let differing =
+        own.settings().into_iter().filter(|(key, value)| !is_own(key) && ran.get(key) != Some(value));
+    let differing: Vec<_> = differing.map(|(key, value)| format!("{key} {value}")).collect();
+    if !differing.is_empty() {
+        console::note(format!(
+            "note: the client's flags decide, so this end's were not used: {}",
+            differing.join(", ")
+        ));
     }
 }

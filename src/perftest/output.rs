@@ -10,7 +10,10 @@ use rbench_bench::{
 use rbench_transports::{ConnectMode, Fabric, Op};
 use serde_json::{Value, json};
 
-use super::flags::{Flags, OnlyFigure, in_perftest_s_words};
+use super::{
+    flags::{Flags, OnlyFigure},
+    plan::in_perftest_s_words,
+};
 use crate::{
     console,
     exit::{self, Problem},
@@ -21,8 +24,19 @@ use crate::{
 const RULE: &str = "---------------------------------------------------------------------------------------";
 const JSON_FILE: &str = "perftest_out.json";
 
-/// A figure, with its heading, its key in the JSON file, and its decimals.
-struct Column(String, &'static str, f64, usize);
+struct Column {
+    heading: String,
+    /// In the JSON file.
+    key: &'static str,
+    value: f64,
+    decimals: usize,
+}
+
+impl Column {
+    fn text(&self) -> String {
+        format!("{:.*}", self.decimals, self.value)
+    }
+}
 
 pub struct Printer<'a> {
     flags: &'a Flags,
@@ -84,28 +98,29 @@ impl<'a> Printer<'a> {
                 OnlyFigure::MessageRate => "MsgRate",
                 OnlyFigure::Latency => "t_avg",
             };
-            let figures = rows.iter().flatten().filter(|column| column.1 == key);
-            return figures.map(|column| format!("{:.6}", column.2)).collect::<Vec<_>>().join("\n");
+            let figures = rows.iter().flatten().filter(|column| column.key == key);
+            return figures.map(|column| format!("{:.6}", column.value)).collect::<Vec<_>>().join("\n");
         }
         let line = |row: &[Column], cell: &dyn Fn(&Column) -> String| {
             let cells = row
                 .iter()
-                .map(|column| format!(" {:<width$}", cell(column), width = column.0.len().max(7) + 2));
+                .map(|column| format!(" {:<width$}", cell(column), width = column.heading.len().max(7) + 2));
             cells.collect::<String>().trim_end().to_owned()
         };
         let mut lines = Vec::new();
         if !self.has_heading {
             lines.extend([RULE.into(), format!("{:20}{}", "", title(report))]);
             lines.extend(settings(report).into_iter().map(|(name, value)| format!(" {name:<16}: {value}")));
-            lines.extend([RULE.into(), line(&rows[0], &|column| column.0.clone())]);
+            lines.extend([RULE.into(), line(&rows[0], &|column| column.heading.clone())]);
         }
-        lines.extend(rows.iter().map(|row| line(row, &|column| format!("{:.*}", column.3, column.2))));
+        lines.extend(rows.iter().map(|row| line(row, &Column::text)));
         lines.extend((!self.flags.run_infinitely).then(|| RULE.into()));
         lines.join("\n")
     }
 
     fn columns(&self, report: &Report, point: &Point) -> Vec<Column> {
-        let column = |heading: &str, key, value, decimals| Column(heading.into(), key, value, decimals);
+        let column =
+            |heading: &str, key, value, decimals| Column { heading: heading.into(), key, value, decimals };
         let micros =
             |heading: &str, key, nanos: f64| column(&format!("{heading}[usec]"), key, nanos / 1e3, 2);
         let iterations = (point.operations / point.directions.len().max(1) as u64) as f64;
@@ -190,9 +205,7 @@ fn settings(report: &Report) -> Vec<(&'static str, String)> {
 fn document(report: &Report, rows: &[Vec<Column>]) -> String {
     let typed =
         |text: String| serde_json::from_str(text.trim_end_matches("[B]")).unwrap_or(Value::String(text));
-    let object = |row: &Vec<Column>| {
-        Value::from_iter(row.iter().map(|it| (it.1, typed(format!("{:.*}", it.3, it.2)))))
-    };
+    let object = |row: &Vec<Column>| Value::from_iter(row.iter().map(|it| (it.key, typed(it.text()))));
     let settings = settings(report).into_iter().map(|(name, value)| (name.replace(' ', "_"), typed(value)));
     let test_info =
         Value::from_iter(settings.chain([("test".into(), title(report).replace(' ', "_").into())]));

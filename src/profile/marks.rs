@@ -8,8 +8,11 @@ use rbench_bench::{
 };
 use rbench_transports::{Fabric, Op};
 
-use super::table::{Mistake, Table, keys_of, nearest};
-use crate::args::{MarkFlags, unfit};
+use super::table::{Mistake, Table, keys_of};
+use crate::{
+    args::{MarkFlags, unfit},
+    spelling::nearest,
+};
 
 const SELECTORS: [&str; 4] = ["run", "op", "size", "transport"];
 

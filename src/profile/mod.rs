@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use rbench_bench::qualify::{self, Step};
 
 use self::table::{Mistake, Table};
-use crate::{exit::Problem, inputs};
+use crate::{exit::Problem, inputs, spelling};
 
 const BUILT_IN: [(&str, &str); 3] = [
     ("smoke", include_str!("../../profiles/smoke.toml")),
@@ -37,7 +37,7 @@ impl Profile {
         let text = match BUILT_IN.iter().find(|(name, _)| wish.as_os_str().eq_ignore_ascii_case(name)) {
             Some((_, text)) => (*text).to_owned(),
             None if !wish.exists() => {
-                let nearest = table::nearest(&wish.to_string_lossy(), &BUILT_IN.map(|it| it.0));
+                let nearest = spelling::nearest(&wish.to_string_lossy(), &BUILT_IN.map(|it| it.0));
                 let message =
                     format!("there is no file {}, and no such built-in profile; {nearest}", wish.display());
                 return Err(Problem::usage(message));

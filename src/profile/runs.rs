@@ -8,9 +8,9 @@ use toml::de::DeValue;
 
 use super::{
     marks,
-    table::{Entry, Mistake, Table, keys_of, nearest},
+    table::{Entry, Mistake, Table, keys_of},
 };
-use crate::args::TestCommand;
+use crate::{args::TestCommand, spelling::nearest};
 
 const MOST_RUNS: usize = 1024;
 const OWN_KEYS: [&str; 4] = ["run", "name", "optional", "marks"];
@@ -54,14 +54,6 @@ pub(super) fn all(root: &Table<'_>) -> Result<Vec<Step>, Mistake> {
             .ok_or_else(|| run.mistake(format!("there is no test `{name}`; {}", nearest(&name, &tests))))?;
         let mut own = of_test(&table, &defaults, command, MOST_RUNS - steps.len())?;
         table.tables("marks")?.iter().try_for_each(|marks| marks::apply(marks, &tests, &mut own))?;
-        if let Some(entry) = table
-            .get("optional")
-            .filter(|_| own.iter().any(|step| step.is_optional && !step.marks.is_empty()))
-        {
-            return Err(entry.mistake(
-                "a test with pass marks of its own cannot be skipped, as they would pass unmeasured",
-            ));
-        }
         steps.extend(own);
     }
     if steps.is_empty() {

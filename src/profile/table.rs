@@ -8,8 +8,7 @@ use clap::{
 };
 use toml::de::{DeTable, DeValue};
 
-/// Beyond this, a key is a guess and not a slip, and the valid ones are listed too.
-const LIKENESS: f64 = 0.8;
+use crate::spelling::nearest;
 
 pub(super) struct Mistake {
     /// In bytes.
@@ -30,21 +29,6 @@ impl Mistake {
             .take(120)
             .collect();
         format!("{}, line {}: {}\n    {line}", path.display(), number + 1, self.message)
-    }
-}
-
-/// Such as "did you mean `size`?".
-pub(super) fn nearest(word: &str, valid: &[&str]) -> String {
-    let word: String = word.to_lowercase().chars().take(64).collect();
-    let likeness = |it: &str| {
-        strsim::jaro_winkler(&word, it).max(if it.ends_with(&format!("_{word}")) { LIKENESS } else { 0.0 })
-    };
-    let best =
-        valid.iter().copied().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default();
-    if likeness(best) >= LIKENESS {
-        format!("did you mean `{best}`?")
-    } else {
-        format!("the nearest is `{best}`, of: {}", valid.join(", "))
     }
 }
 

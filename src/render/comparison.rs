@@ -5,7 +5,7 @@ use rbench_bench::{
     report::Status,
 };
 
-use super::{cell, join, paragraphs, report, row, table};
+use super::{cell, join, one_line, paragraphs, report, row, table};
 
 /// With more figures than this, those that stayed the same show only on request.
 const FEW: usize = 24;
@@ -23,16 +23,16 @@ pub fn text(comparison: &Comparison, is_verbose: bool) -> String {
     let failed =
         comparison.checks.iter().filter(|check| check.status == Status::Fail).map(|check| &check.name);
     paragraphs([
-        format!("rbench compare: from {} to {}", comparison.old, comparison.new),
+        one_line(&format!("rbench compare: from {} to {}", comparison.old, comparison.new)),
         differences(false, "equipment that differs"),
         differences(true, "SETTINGS that differ"),
         if shown.is_empty() { String::new() } else { table(change_rows(&shown), 4) },
         cell(Some(hidden).filter(|hidden| *hidden > 0), |hidden| {
             format!("{hidden} figures stayed the same; -v lists them")
         }),
-        unmatched.join("\n"),
+        join(unmatched.iter().map(|line| one_line(line)), "\n"),
         report::checks(&comparison.checks),
-        format!("{}: {}", comparison.verdict.name().to_uppercase(), join(failed, ", "))
+        format!("{}: {}", comparison.verdict.name().to_uppercase(), one_line(&join(failed, ", ")))
             .trim_end_matches(": ")
             .into(),
     ])

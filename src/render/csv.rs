@@ -6,10 +6,11 @@ use rbench_bench::{
     doctor::Diagnosis,
     mesh::Mesh,
     qualify::Qualification,
-    report::{Host, Latency, Meaning, Point, Stage},
+    report::{Connections, Host, Latency, Meaning, Point, Stage},
 };
 
-use super::{cell, printable};
+use super::cell;
+use crate::console::harmless;
 
 const RUN_COLUMNS: &str = "run,test,verdict,started,transport,client,client_device,server,server_device,threads,\
     op,size,offered_per_second,operations,seconds,ops_per_second,gbit_per_second,link_share,verified_bytes,corrupt_operations,lost_operations,\
@@ -17,7 +18,7 @@ const RUN_COLUMNS: &str = "run,test,verdict,started,transport,client,client_devi
 
 /// A spreadsheet would run text that starts like a formula, so such text gets an apostrophe.
 fn text(text: impl AsRef<str>) -> String {
-    let text = printable(text.as_ref());
+    let text = harmless(text.as_ref());
     if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }
 
@@ -78,13 +79,7 @@ fn run_rows(run: &Report) -> Vec<Vec<String>> {
             .concat();
     let mut figures: Vec<_> =
         run.points.iter().map(|point| (point_cells(point), point.latency_ns.as_ref())).collect();
-    figures.extend(run.connections.iter().map(|it| {
-        let mut cells: [String; 11] = Default::default();
-        (cells[0], cells[3], cells[4], cells[5]) =
-            ("connection".into(), it.established.to_string(), it.seconds.to_string(), number(it.per_second));
-        (cells[8], cells[9]) = (it.verified_bytes.to_string(), it.corrupt_messages.to_string());
-        (cells, it.stages_ns.get(&Stage::Total))
-    }));
+    figures.extend(run.connections.iter().map(|it| (connection_cells(it), it.stages_ns.get(&Stage::Total))));
     if figures.is_empty() {
         figures.push(Default::default());
     }
@@ -110,6 +105,26 @@ fn point_cells(point: &Point) -> [String; 11] {
         number(point.verified_bytes),
         number(point.corrupt_operations),
         number(point.lost_operations),
+    ]
+}
+
+/// In the columns of a point.
+fn connection_cells(it: &Connections) -> [String; 11] {
+    let none = String::new;
+    let (operations, seconds, rate) =
+        (it.established.to_string(), it.seconds.to_string(), number(it.per_second));
+    [
+        "connection".into(),
+        none(),
+        none(),
+        operations,
+        seconds,
+        rate,
+        none(),
+        none(),
+        it.verified_bytes.to_string(),
+        it.corrupt_messages.to_string(),
+        none(),
     ]
 }
 

@@ -31,7 +31,11 @@ pub(super) fn all(report: &Report, is_verbose: bool) -> Vec<String> {
             workers(point, is_verbose),
             timeline(&point.intervals, point.worst_interval.as_ref()),
         ];
-        let title = if report.points.len() > 1 { format!("{}:\n", point.title()) } else { String::new() };
+        let title = if report.points.len() > 1 {
+            format!("{}:\n", super::one_line(&point.title()))
+        } else {
+            String::new()
+        };
         parts.push(title + &super::join(details.iter().filter(|it| !it.is_empty()), "\n\n"));
     }
     parts.extend(report.connections.as_ref().map(connections));

@@ -12,10 +12,10 @@ use rbench_bench::{
     report::{Check, Status, Verdict},
 };
 
-use super::printable;
+use crate::console::harmless;
 
 fn write(name: &str, suites: impl IntoIterator<Item = TestSuite>) -> String {
-    let mut all = quick_junit::Report::new(printable(&format!("rbench {name}")));
+    let mut all = quick_junit::Report::new(harmless(format!("rbench {name}")));
     all.add_test_suites(suites).to_string().expect("written to memory")
 }
 
@@ -25,9 +25,9 @@ fn case(suite: &str, check: &Check, kind: NonSuccessKind) -> TestCase {
         Status::Fail => TestCaseStatus::non_success(kind),
         Status::Skip => TestCaseStatus::skipped(),
     };
-    status.set_message(printable(&check.detail));
-    let mut case = TestCase::new(printable(&check.name), status);
-    case.set_classname(printable(&format!("rbench.{suite}"))).set_system_out(printable(&check.detail));
+    status.set_message(harmless(&check.detail));
+    let mut case = TestCase::new(harmless(&check.name), status);
+    case.set_classname(harmless(format!("rbench.{suite}"))).set_system_out(harmless(&check.detail));
     case
 }
 
@@ -40,7 +40,7 @@ fn suite(name: &str, checks: &[Check], verdict: Verdict, error: Option<&Failure>
         }
         _ => None,
     };
-    let mut suite = TestSuite::new(printable(name));
+    let mut suite = TestSuite::new(harmless(name));
     suite.add_test_cases(checks.iter().map(|check| case(name, check, NonSuccessKind::Failure)));
     suite.add_test_cases(unfinished.map(|check| case(name, &check, NonSuccessKind::Error)));
     suite
@@ -54,7 +54,7 @@ fn of_run(run: &Report, name: &str) -> TestSuite {
         .set_time(Duration::try_from_secs_f64(seconds).unwrap_or_default().min(Duration::from_secs(1 << 32)));
     for equipment in Equipment::of(std::slice::from_ref(run)) {
         for (fact, value) in equipment.facts() {
-            suite.add_property((format!("{}.{fact}", equipment.side), printable(&value)));
+            suite.add_property((format!("{}.{fact}", equipment.side), harmless(&value)));
         }
     }
     suite
@@ -84,8 +84,7 @@ pub fn qualification(all: &Qualification) -> String {
             earlier => of_run(run, &format!("{}, repeat {}", run.title(), earlier + 1)),
         }
     });
-    let skipped: Vec<_> =
-        all.skipped.iter().map(|it| Check::new(&it.name, Status::Skip, &it.reason)).collect();
+    let skipped: Vec<_> = all.skipped.iter().map(|it| it.to_check()).collect();
     let own = Some(suite(&all.test, &skipped, all.verdict, all.error.as_ref()))
         .filter(|it| !it.test_cases.is_empty());
     write(&all.test, all.diagnoses.iter().map(of_diagnosis).chain(runs).chain(own))

@@ -5,8 +5,11 @@ use std::collections::HashMap;
 
 use rbench_bench::{
     median,
-    mesh::{Mesh, Pair, Pattern, Standard, TroubleKind},
+    mesh::{Mesh, Pair, Pattern, Standard, TroubleKind, Way},
 };
+
+/// Up to this many hosts, a cell has room for its figure.
+pub(super) const MOST_NUMBERS: usize = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Quantity {
@@ -54,15 +57,19 @@ impl Matrix {
         let stride = mesh.hosts.len().div_ceil(most_cells).max(1);
         let side = mesh.hosts.len().div_ceil(stride);
         let (mut cells, standard) = (vec![None; side * side], standard(mesh, rail));
-        for pair in last_words(mesh, rail) {
-            for (sender, receiver, gbit, trouble) in pair.ways() {
+        for pair in latest_pairs(mesh, rail) {
+            for Way { from: sender, to: receiver, gbit_per_second, trouble } in pair.ways() {
                 let value = if quantity == Quantity::Bandwidth {
-                    gbit
+                    gbit_per_second
                 } else {
                     pair.latency_p50_ns.map(|ns| ns as f64)
                 };
-                let least = trouble
-                    .map(|it| if it.kind == TroubleKind::MissedMark { Shade::Poor } else { Shade::Failed });
+                // A missed mark shows in one map: that of bandwidth, if there is one.
+                let shows_marks = quantity == Quantity::Bandwidth || gbit_per_second.is_none();
+                let least = trouble.and_then(|it| match it.kind {
+                    TroubleKind::MissedMark => shows_marks.then_some(Shade::Poor),
+                    _ => Some(Shade::Failed),
+                });
                 let Some(shade) = value.map(|value| shade(value, quantity, &standard)).max(least) else {
                     continue;
                 };
@@ -87,7 +94,7 @@ impl Matrix {
 fn standard(mesh: &Mesh, rail: usize) -> Standard {
     let judged = &mesh.standards[rail];
     if judged.median_gbit.or(judged.median_latency_ns).is_some()
-        && !matches!(mesh.pattern, Pattern::ManyToOne { .. })
+        && !matches!(mesh.plan.pattern, Pattern::ManyToOne { .. })
     {
         return judged.clone();
     }
@@ -97,19 +104,17 @@ fn standard(mesh: &Mesh, rail: usize) -> Standard {
 }
 
 /// The pairs of a rail, each as it was last measured, so that noise that was cleared does not show.
-fn last_words(mesh: &Mesh, rail: usize) -> impl Iterator<Item = &Pair> {
+/// A failure is never cleared.
+fn latest_pairs(mesh: &Mesh, rail: usize) -> impl Iterator<Item = &Pair> {
     let ends = |pair: &Pair| (pair.client.min(pair.server), pair.client.max(pair.server));
-    let retests = mesh
-        .retests
-        .iter()
-        .filter(|pair| pair.rail == rail && !matches!(mesh.pattern, Pattern::ManyToOne { .. }));
-    let again: HashMap<_, _> = retests.map(|pair| (ends(pair), pair)).collect();
-    let stands = move |pair: &Pair| {
-        pair.ways().iter().any(|way| way.3.is_some_and(|it| it.kind == TroubleKind::Failed))
-    };
-    let latest =
-        move |pair| if stands(pair) { pair } else { again.get(&ends(pair)).copied().unwrap_or(pair) };
-    mesh.pairs.iter().filter(move |pair| pair.rail == rail).map(latest)
+    let is_incast = matches!(mesh.plan.pattern, Pattern::ManyToOne { .. });
+    let mut retests: Vec<_> = mesh.retests.iter().filter(|pair| pair.rail == rail && !is_incast).collect();
+    retests.sort_by_key(|pair| pair.has(TroubleKind::Failed));
+    let again: HashMap<_, _> = retests.into_iter().map(|pair| (ends(pair), pair)).collect();
+    let pairs = mesh.pairs.iter().filter(move |pair| pair.rail == rail);
+    pairs.map(move |pair| {
+        again.get(&ends(pair)).copied().filter(|_| !pair.has(TroubleKind::Failed)).unwrap_or(pair)
+    })
 }
 
 fn shade(value: f64, quantity: Quantity, standard: &Standard) -> Shade {

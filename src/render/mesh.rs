@@ -1,5 +1,7 @@
 //! A mesh as text: the suspects, the matrix, and last the verdict.
 
+use std::collections::BTreeMap;
+
 use rbench_bench::{
     marks::Metric,
     mesh::{Mesh, Pattern, Standard},
@@ -9,12 +11,10 @@ use rbench_bench::{
 
 use super::{
     cell, join,
-    matrix::{Cell, Matrix, Quantity, Shade},
-    paragraphs, report, row, table,
+    matrix::{Cell, MOST_NUMBERS, Matrix, Quantity, Shade},
+    one_line, paragraphs, report, row, table,
 };
 
-/// Up to here a cell is a number, and beyond it one character.
-const MOST_NUMBERS: usize = 12;
 const MOST_CHARACTERS: usize = 64;
 const MOST_SUSPECTS: usize = 30;
 const SYMBOLS: [char; 5] = ['.', '-', 'o', '#', 'X'];
@@ -32,22 +32,22 @@ pub fn text(mesh: &Mesh, is_verbose: bool) -> String {
         all.take(if is_verbose { 2 } else { 1 })
     });
     let start = [
-        format!("rbench mesh: {}", title(mesh)),
+        format!("rbench mesh: {}\n{}", one_line(&title(mesh)), one_line(&paths(mesh))).trim_end().to_owned(),
         table(suspects.collect(), 3),
         cell(unlisted, |more| format!("and {more} more suspects; -v lists them")),
     ];
     let end = [
         report::warnings(&mesh.warnings),
         report::checks(&mesh.checks),
-        cell(mesh.bad_hosts.first(), |_| format!("bad hosts: {}", mesh.bad_hosts.join(","))),
-        format!("{}: {}", mesh.verdict.name().to_uppercase(), tally(mesh)),
+        cell(mesh.bad_hosts.first(), |_| format!("bad hosts: {}", one_line(&mesh.bad_hosts.join(",")))),
+        format!("{}: {}", mesh.verdict.name().to_uppercase(), one_line(&tally(mesh))),
     ];
     paragraphs(start.into_iter().chain(matrices).chain(end))
 }
 
 pub(super) fn title(mesh: &Mesh) -> String {
     let random = |rounds, seed| format!("{rounds} random rounds with seed {seed}");
-    let pattern = match mesh.pattern {
+    let pattern = match mesh.plan.pattern {
         Pattern::AllPairs => "all pairs".into(),
         Pattern::Random { rounds, seed } => random(rounds, seed),
         Pattern::ManyToOne { target } => {
@@ -62,6 +62,17 @@ pub(super) fn title(mesh: &Mesh) -> String {
         mesh.hosts.len(),
         cell(mesh.profile.as_ref(), |it| format!(", profile {}", it.name))
     )
+}
+
+/// Such as `15 hosts over ib on mlx5_0:1; node7 over ib on mlx5_1:1`.
+pub(super) fn paths(mesh: &Mesh) -> String {
+    let mut users: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for (host, agent) in mesh.hosts.iter().zip(&mesh.agents) {
+        agent.paths.iter().for_each(|path| users.entry(path).or_default().push(host));
+    }
+    let who =
+        |hosts: Vec<&str>| if hosts.len() > 3 { format!("{} hosts", hosts.len()) } else { hosts.join(", ") };
+    join(users.into_iter().map(|(path, hosts)| format!("{} over {path}", who(hosts))), "; ")
 }
 
 pub(super) fn tally(mesh: &Mesh) -> String {
@@ -81,7 +92,7 @@ pub(super) fn standard(mesh: &Mesh, rail: usize, quantity: Quantity) -> String {
         Quantity::Bandwidth => (Metric::Bandwidth, median_gbit.zip(least_gbit)),
         Quantity::Latency => (Metric::P50, median_latency_ns.zip(most_latency_ns)),
     };
-    cell(figures, |(median, limit)| match mesh.pattern {
+    cell(figures, |(median, limit)| match mesh.plan.pattern {
         Pattern::ManyToOne { .. } if quantity == Quantity::Bandwidth => {
             let total: f64 = mesh.pairs.iter().filter_map(|pair| pair.gbit_per_second).sum();
             format!("{} in all, where one pair alone gets {}", metric.show(total), metric.show(median))
@@ -109,7 +120,7 @@ fn matrix(mesh: &Mesh, rail: usize, quantity: Quantity) -> String {
     } else {
         "median latency in us"
     };
-    let on = cell(mesh.standards[rail].rail.as_ref(), |name| format!(" on {name}"));
+    let on = cell(mesh.standards[rail].rail.as_ref(), |name| format!(" on {}", one_line(name)));
     let heading = format!("{what}{on}; {}", standard(mesh, rail, quantity));
     let (heading, names) = (heading.trim_end_matches("; "), mesh.hosts.iter().step_by(matrix.stride));
     if matrix.side <= MOST_NUMBERS {

@@ -18,10 +18,9 @@ use comfy_table::{CellAlignment, Table, presets};
 
 pub use self::document::{Document, document};
 
-/// Without the characters that XML forbids or a terminal obeys. Any text may be a peer's or a file's.
-fn printable(text: &str) -> String {
-    let is_unfit = |c: char| (c.is_control() && c != '\n') || matches!(c, '\u{fffe}' | '\u{ffff}');
-    text.replace(is_unfit, "\u{fffd}")
+/// A peer's or a file's text must not be able to start a line of its own, such as a verdict.
+fn one_line(text: &str) -> String {
+    text.replace('\n', " ")
 }
 
 /// The parts that are not empty, with a blank line between them.
@@ -36,7 +35,7 @@ fn table(rows: Vec<Vec<String>>, text_columns: usize) -> String {
     let mut table = Table::new();
     table
         .load_preset(presets::NOTHING)
-        .add_rows(rows.iter().map(|row| kept.iter().map(|column| &row[*column])));
+        .add_rows(rows.iter().map(|row| kept.iter().map(|column| one_line(&row[*column]))));
     for (column, origin) in table.column_iter_mut().zip(&kept) {
         column.set_padding((0, 2));
         column.set_cell_alignment(if *origin < text_columns {

@@ -8,7 +8,7 @@ use rbench_bench::{
     units::{count, rough_bytes},
 };
 
-use super::{cell, join, paragraphs, report, row, table};
+use super::{cell, join, one_line, paragraphs, report, row, table};
 
 pub fn text(suite: &Qualification, is_verbose: bool) -> String {
     let equipment = suite.environment.iter().map(|it| {
@@ -19,30 +19,34 @@ pub fn text(suite: &Qualification, is_verbose: bool) -> String {
             .map(|(name, value)| format!("{name} {value}"));
         row([&format!("  {}", it.side), &it.host, &join(facts, ", ")])
     });
-    let heading = format!("rbench {}\n{}", title(suite), table(equipment.collect(), 3));
-    let failures = failures(suite)
-        .into_iter()
-        .map(|(name, lines)| format!("FAIL  {name}\n      {}", lines.join("\n      ")));
+    let heading = format!("rbench {}\n{}", one_line(&title(suite)), table(equipment.collect(), 3));
+    let failures = failures(suite).into_iter().map(|(name, lines)| {
+        format!(
+            "FAIL  {}\n      {}",
+            one_line(&name),
+            join(lines.iter().map(|line| one_line(line)), "\n      ")
+        )
+    });
     let examined = suite.diagnoses.iter().filter(|it| it.verdict.status() != Status::Fail);
     let examined = examined.map(|it| Check::new(it.title(), it.verdict.status(), ""));
     let ran = suite.runs.iter().filter(|run| run.verdict.status() != Status::Fail);
     let ran = ran.map(|run| {
         Check::new(run.title(), run.verdict.status(), run.trouble().unwrap_or_else(|| highlight(run)))
     });
-    let skipped = suite.skipped.iter().map(|it| Check::new(&it.name, Status::Skip, &it.reason));
+    let skipped = suite.skipped.iter().map(|it| it.to_check());
     let others: Vec<_> = examined.chain(ran).chain(skipped).collect();
     let details = suite.runs.iter().filter(|_| is_verbose).map(|run| report::text(run, false));
     let advice = suite
         .diagnoses
         .iter()
         .flat_map(|it| &it.warnings)
-        .map(|it| format!("warning: {}", it.to_check().detail));
+        .map(|it| format!("warning: {}", one_line(&it.to_check().detail)));
     let summary = [
         join(failures, "\n"),
         report::checks(&others),
         join(advice, "\n"),
         report::warnings(&suite.warnings),
-        format!("{}: {}", suite.verdict.name().to_uppercase(), tally(suite)),
+        format!("{}: {}", suite.verdict.name().to_uppercase(), one_line(&tally(suite))),
     ];
     paragraphs([heading.trim_end().to_owned()].into_iter().chain(details).chain(summary))
 }

@@ -6,18 +6,23 @@ use rbench_bench::{
     report::{Check, Host, Status, Verdict, Warning},
 };
 
-use super::{cell, figures, join, paragraphs, row, table};
+use super::{cell, figures, join, one_line, paragraphs, row, table};
 
 pub fn text(report: &Report, is_verbose: bool) -> String {
     let mut parts = vec![heading(report, is_verbose)];
     parts.extend(figures::all(report, is_verbose));
     // That the run completed goes without saying, and that it did not is the error.
     let own = checks(report.checks.iter().filter(|check| check.name != "completed"));
-    paragraphs(parts.into_iter().chain([warnings(&report.warnings), own, verdict(report)]))
+    paragraphs(parts.into_iter().chain([warnings(&report.warnings), own, one_line(&verdict(report))]))
 }
 
 pub(super) fn warnings(warnings: &[Warning]) -> String {
-    join(warnings.iter().map(|it| format!("warning: {}\n   hint: {}", it.message, it.hint)), "\n")
+    join(
+        warnings
+            .iter()
+            .map(|it| format!("warning: {}\n   hint: {}", one_line(&it.message), one_line(&it.hint))),
+        "\n",
+    )
 }
 
 pub(super) fn checks<'a>(checks: impl IntoIterator<Item = &'a Check>) -> String {
@@ -32,7 +37,7 @@ pub(super) fn status(status: Status) -> String {
 }
 
 pub fn failure(failure: &Failure) -> String {
-    format!("error: {failure}\n hint: {}", failure.hint)
+    format!("error: {}\n hint: {}", one_line(&failure.to_string()), one_line(&failure.hint))
 }
 
 fn verdict(report: &Report) -> String {
@@ -48,7 +53,7 @@ fn verdict(report: &Report) -> String {
 
 /// For the server's log.
 pub fn line(report: &Report) -> String {
-    format!("{}: {}", title(report), verdict(report)).replace('\n', " ")
+    one_line(&format!("{}: {}", title(report), verdict(report)))
 }
 
 fn title(report: &Report) -> String {
@@ -75,7 +80,7 @@ fn heading(report: &Report, is_verbose: bool) -> String {
         .hosts()
         .filter(|(_, host)| !host.cores.is_empty())
         .map(|(side, host)| host_row(side, host, is_verbose));
-    format!("{heading}\n{}", table(hosts.collect(), 3)).trim_end().to_owned()
+    format!("{}\n{}", one_line(&heading), table(hosts.collect(), 3)).trim_end().to_owned()
 }
 
 fn host_row(side: Side, host: &Host, is_verbose: bool) -> Vec<String> {

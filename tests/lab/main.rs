@@ -8,6 +8,7 @@ mod features;
 mod long;
 mod pair;
 mod rping;
+mod suites;
 #[path = "../support/mod.rs"]
 mod support;
 

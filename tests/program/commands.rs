@@ -159,6 +159,12 @@ fn every_command_has_examples_in_its_help() {
         "audit",
         "doctor",
         "devices",
+        "qualify",
+        "mesh",
+        "report",
+        "compare",
+        "completions",
+        "ib_send_lat",
     ] {
         run(&format!("rbench {command} --help")).expect(0, "Example");
     }

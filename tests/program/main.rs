@@ -1,8 +1,16 @@
 //! The rbench program, on a host without RDMA hardware: over shm and tcp, and on the mock NIC.
 
+mod browser;
 mod commands;
+mod compare;
 mod faults;
 mod mock;
+mod package;
+mod perftest;
+mod profiles;
+mod qualify;
+mod reports;
 mod server;
+mod simulation;
 #[path = "../support/mod.rs"]
 mod support;

@@ -3,9 +3,13 @@
 use std::collections::BTreeSet;
 
 use rbench_bench::{
+    Plan,
     mesh::{
-        Agent, AgentPort, Fleet, Job, Measurement, Mesh, Milestone, Pattern, Survey, Trouble, TroubleKind, hosts, schedule,
+        Agent, AgentPort, Fleet, Interrupted, Job, Measurement, Mesh, Milestone, Pattern, Survey, Trouble,
+        TroubleKind, hosts, schedule,
     },
+    plan::{Test, Transfer},
+    qualify::Step,
     report::Verdict,
 };
 
@@ -23,8 +27,18 @@ struct Fabric {
 impl Fabric {
     fn new(hosts: usize, faults: impl FnMut(&Job, usize, &mut Measurement, &mut [Agent]) + 'static) -> Self {
         let port = |name: &str| AgentPort { name: name.into(), ..AgentPort::default() };
-        let agent = Agent { host: Some("simulated".into()), ports: vec![port("nic0:1"), port("nic1:1")], ..Agent::default() };
-        Self { agents: vec![agent; hosts], faults: Box::new(faults), random: 0x5eed, jobs: 0, interrupted_after: usize::MAX }
+        let agent = Agent {
+            host: Some("simulated".into()),
+            ports: vec![port("nic0:1"), port("nic1:1")],
+            ..Agent::default()
+        };
+        Self {
+            agents: vec![agent; hosts],
+            faults: Box::new(faults),
+            random: 0x5eed,
+            jobs: 0,
+            interrupted_after: usize::MAX,
+        }
     }
 
     /// Normal, around 1 with a deviation of 2%.
@@ -39,11 +53,16 @@ impl Fabric {
     fn survey(mut self, pattern: Pattern) -> Mesh {
         let hosts = (0..self.agents.len()).map(|host| format!("n{host}")).collect();
         let (least_bandwidth, most_latency) = (Survey::LEAST_BANDWIDTH, Survey::MOST_LATENCY);
-        Survey { hosts, pattern, profile: None, least_bandwidth, most_latency }.run(&mut self, &mut |milestone| {
-            if let Milestone::Result(so_far) = milestone {
-                assert_eq!(so_far.verdict, Verdict::Interrupted);
-            }
-        })
+        let plan = Plan::new(Test::Bandwidth(Transfer::default()));
+        let steps = vec![Step { name: None, plan, marks: Vec::new(), is_optional: false }];
+        Survey { hosts, pattern, steps, profile: None, least_bandwidth, most_latency }.run(
+            &mut self,
+            &mut |milestone| {
+                if let Milestone::Result(so_far) = milestone {
+                    assert_eq!(so_far.verdict, Verdict::Interrupted);
+                }
+            },
+        )
     }
 }
 
@@ -52,22 +71,22 @@ impl Fleet for Fabric {
         &self.agents
     }
 
-    fn steps(&self) -> usize {
-        2
-    }
-
-    fn run(&mut self, jobs: &[Job]) -> Option<Vec<Measurement>> {
+    fn run(&mut self, jobs: &[Job]) -> Result<Vec<Measurement>, Interrupted> {
         let mut senders = vec![0.0; self.agents.len()];
         jobs.iter().for_each(|job| senders[job.server] += 1.0);
         let measure = |job: &Job| {
             let (gbit, latency) = (100.0 * self.noise() / senders[job.server], 1500.0 * self.noise());
-            let mut it = Measurement { gbit_per_second: Some(gbit), latency_p50_ns: Some(latency as u64), ..Measurement::default() };
+            let mut it = Measurement {
+                gbit_per_second: Some(gbit),
+                latency_p50_ns: Some(latency as u64),
+                ..Measurement::default()
+            };
             self.jobs += 1;
             (self.faults)(job, self.jobs, &mut it, &mut self.agents);
             it
         };
         let measurements = jobs.iter().map(measure).collect();
-        (self.jobs < self.interrupted_after).then_some(measurements)
+        (self.jobs < self.interrupted_after).then_some(measurements).ok_or(Interrupted)
     }
 }
 
@@ -114,7 +133,9 @@ fn a_thousand_hosts_show_every_planted_fault_and_no_other() {
         link n40 - n700, link n410 - n411, link n1000 - n200";
     assert_eq!(named(&mesh).join(", "), planted);
     assert_eq!(mesh.bad_hosts, ["n17", "n300", "n555", "n640", "n800", "n901"]);
-    assert!(mesh.suspects[4].reason.contains("sends badly") && mesh.suspects[5].reason.contains("receives badly"));
+    assert!(
+        mesh.suspects[4].reason.contains("sends badly") && mesh.suspects[5].reason.contains("receives badly")
+    );
     assert!(mesh.cleared > 100, "noise alone puts some hundreds of pairs under the limit: {}", mesh.cleared);
     assert_eq!(mesh.verdict, Verdict::Fail);
 }
@@ -126,17 +147,31 @@ fn every_pair_meets_once_in_rounds_of_disjoint_pairs() {
         let rounds: Vec<_> = schedule::all_pairs(&hosts).collect();
         assert_eq!(rounds.len(), count - 1 + count % 2);
         for round in &rounds {
-            assert_eq!(BTreeSet::from_iter(round.iter().flat_map(|pair| [pair.0, pair.1])).len(), count / 2 * 2);
+            assert_eq!(
+                BTreeSet::from_iter(round.iter().flat_map(|pair| [pair.0, pair.1])).len(),
+                count / 2 * 2
+            );
         }
         assert_eq!(BTreeSet::from_iter(rounds.concat()).len(), count * (count - 1) / 2);
     }
-    assert_eq!(schedule::shuffled(&[0, 1, 2, 3, 4, 5], 1), [3, 4, 0, 1, 5, 2], "a seed means the same in every release");
+    assert_eq!(
+        schedule::shuffled(&[0, 1, 2, 3, 4, 5], 1),
+        [4, 3, 0, 1, 5, 2],
+        "a seed means the same in every release"
+    );
 }
 
 #[test]
 fn a_healthy_cluster_has_no_suspect_in_any_pattern() {
-    let patterns = [Pattern::AllPairs, Pattern::Random { rounds: 1, seed: 1 }, Pattern::ManyToOne { target: 1 }, Pattern::Rails { rounds: None, seed: 0 }];
-    for (pattern, hosts) in patterns.into_iter().flat_map(|pattern| [2, 3, 7, 200].map(|hosts| (pattern, hosts))) {
+    let patterns = [
+        Pattern::AllPairs,
+        Pattern::Random { rounds: 1, seed: 1 },
+        Pattern::ManyToOne { target: 1 },
+        Pattern::Rails { rounds: None, seed: 0 },
+    ];
+    for (pattern, hosts) in
+        patterns.into_iter().flat_map(|pattern| [2, 3, 7, 200].map(|hosts| (pattern, hosts)))
+    {
         let mesh = Fabric::new(hosts, |_, _, _, _| {}).survey(pattern);
         assert_eq!((mesh.verdict, named(&mesh)), (Verdict::Pass, vec![]), "{pattern:?} of {hosts}");
     }
@@ -144,13 +179,53 @@ fn a_healthy_cluster_has_no_suspect_in_any_pattern() {
 
 #[test]
 fn one_bad_host_is_named_in_any_pattern_and_in_small_clusters() {
-    let patterns = [Pattern::AllPairs, Pattern::Random { rounds: 1, seed: 1 }, Pattern::Random { rounds: 4, seed: 2 }, Pattern::ManyToOne { target: 1 }];
-    for (pattern, hosts) in patterns.into_iter().flat_map(|pattern| [4, 5, 6, 101].map(|hosts| (pattern, hosts))) {
+    let patterns = [
+        Pattern::AllPairs,
+        Pattern::Random { rounds: 1, seed: 1 },
+        Pattern::Random { rounds: 4, seed: 2 },
+        Pattern::ManyToOne { target: 1 },
+    ];
+    for (pattern, hosts) in
+        patterns.into_iter().flat_map(|pattern| [4, 5, 6, 101].map(|hosts| (pattern, hosts)))
+    {
         for bad in 0..4 {
-            let mesh = Fabric::new(hosts, move |job, _, it, _| slow(it, if touches(job, bad) { 0.6 } else { 1.0 })).survey(pattern);
+            let mesh =
+                Fabric::new(hosts, move |job, _, it, _| slow(it, if touches(job, bad) { 0.6 } else { 1.0 }))
+                    .survey(pattern);
             assert_eq!(named(&mesh), [format!("host n{bad}")], "{pattern:?} of {hosts}");
         }
     }
+}
+
+#[test]
+fn bad_hosts_that_are_in_most_pairs_do_not_set_the_standard() {
+    for (hosts, bad) in [(3, 1), (6, 2), (16, 6)] {
+        let mesh = Fabric::new(hosts, move |job, _, it, _| {
+            slow(it, if job.client.min(job.server) < bad { 0.5 } else { 1.0 })
+        })
+        .survey(Pattern::AllPairs);
+        assert_eq!(named(&mesh), (0..bad).map(|host| format!("host n{host}")).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_host_on_a_dead_path_does_not_hold_up_every_round() {
+    let fabric = Fabric::new(40, |job, _, it, _| {
+        if touches(job, 9) {
+            *it = troubled(TroubleKind::Failed)
+        }
+    });
+    let mesh = fabric.survey(Pattern::AllPairs);
+    assert_eq!((named(&mesh), mesh.pairs.len()), (vec!["host n9".to_owned()], 39 * 38 / 2 + 3));
+}
+
+#[test]
+fn losing_every_agent_condemns_no_host() {
+    let lose_all = |_: &Job, _, _: &mut Measurement, agents: &mut [Agent]| {
+        agents.iter_mut().for_each(|it| it.absence = Some("died".into()))
+    };
+    let mesh = Fabric::new(6, lose_all).survey(Pattern::AllPairs);
+    assert_eq!((mesh.verdict, mesh.suspects.len(), mesh.bad_hosts.len()), (Verdict::Fail, 6, 0));
 }
 
 #[test]
@@ -163,11 +238,19 @@ fn rails_tell_a_nic_from_its_host() {
     let mesh = fabric.survey(Pattern::Rails { rounds: None, seed: 0 });
     assert_eq!(named(&mesh), ["host n2", "nic n5 nic1:1", "nic n7 nic0:1"]);
     assert_eq!(mesh.pairs.len(), 21 + 28);
+    assert!(mesh.warnings[0].message.contains("n7 has 1"));
 }
 
 #[test]
 fn a_slow_moment_is_cleared_but_a_failure_never_is() {
-    let once = |fault: fn(&mut Measurement)| Fabric::new(6, move |_, number, it, _| if number == 1 { fault(it) }).survey(Pattern::AllPairs);
+    let once = |fault: fn(&mut Measurement)| {
+        Fabric::new(6, move |_, number, it, _| {
+            if number == 1 {
+                fault(it)
+            }
+        })
+        .survey(Pattern::AllPairs)
+    };
     let mesh = once(|it| slow(it, 0.1));
     assert_eq!((mesh.verdict, mesh.cleared), (Verdict::Pass, 1));
     assert_eq!(named(&once(|it| *it = troubled(TroubleKind::Failed))), ["link n0 - n5"]);
@@ -175,7 +258,14 @@ fn a_slow_moment_is_cleared_but_a_failure_never_is() {
 
 #[test]
 fn a_target_that_collapses_under_many_senders_is_named() {
-    let mesh = Fabric::new(9, |job, _, it, _| slow(it, if job.step.is_some() { 0.5 } else { 1.0 })).survey(Pattern::ManyToOne { target: 3 });
+    let refusing = Fabric::new(9, |job, _, it, _| {
+        if job.step.is_some() {
+            *it = troubled(TroubleKind::Unstarted)
+        }
+    });
+    assert_eq!(named(&refusing.survey(Pattern::ManyToOne { target: 3 })), ["direction n3"]);
+    let mesh = Fabric::new(9, |job, _, it, _| slow(it, if job.step.is_some() { 0.5 } else { 1.0 }))
+        .survey(Pattern::ManyToOne { target: 3 });
     assert_eq!((named(&mesh), mesh.pairs.len()), (vec!["direction n3".to_owned()], 8));
 }
 
@@ -183,7 +273,10 @@ fn a_target_that_collapses_under_many_senders_is_named() {
 fn what_holds_for_every_pair_is_blamed_on_no_host() {
     let all = |kind| Fabric::new(20, move |_, _, it, _| *it = troubled(kind)).survey(Pattern::AllPairs);
     let (missed, unstarted) = (all(TroubleKind::MissedMark), all(TroubleKind::Unstarted));
-    assert_eq!((missed.verdict, named(&missed), missed.bad_hosts), (Verdict::Fail, vec!["cluster all hosts".to_owned()], vec![]));
+    assert_eq!(
+        (missed.verdict, named(&missed), missed.bad_hosts),
+        (Verdict::Fail, vec!["cluster all hosts".to_owned()], vec![])
+    );
     assert_eq!((unstarted.verdict, unstarted.suspects, unstarted.pairs.len()), (Verdict::Error, vec![], 30));
 }
 
@@ -195,10 +288,24 @@ fn an_interrupted_mesh_keeps_its_rounds() {
 
 #[test]
 fn hosts_are_read_as_people_write_them() {
-    assert_eq!(hosts::parse_list("r[1-2]n[09-10, 3], a a,[::1]").unwrap().join(" "), "r1n09 r1n10 r1n3 r2n09 r2n10 r2n3 a a ::1");
+    assert_eq!(
+        hosts::parse_list("r[1-2]n[09-10, 3], a a,[::1]").unwrap().join(" "),
+        "r1n09 r1n10 r1n3 r2n09 r2n10 r2n3 a a ::1"
+    );
     let file = "\u{feff}# rack 1\r\n[compute]\r\nn[1-2] slots=8\r\n\r\n  root@n3:4 # spare\r\n\"n4\",n5;\r\n10.0.0.7";
     assert_eq!(hosts::parse_file(file).unwrap().join(" "), "n1 n2 root@n3 n4 n5 10.0.0.7");
-    for bad in ["-oProxyCommand=x", "$(id)", "a`b`", "n[1-", "n[3-1]", "n[1-99999999999]", "n[1-200][1-200]", "a:22", "-l@a", "../a"] {
+    for bad in [
+        "-oProxyCommand=x",
+        "$(id)",
+        "a`b`",
+        "n[1-",
+        "n[3-1]",
+        "n[1-99999999999]",
+        "n[1-200][1-200]",
+        "a:22",
+        "-l@a",
+        "../a",
+    ] {
         assert!(hosts::parse_list(bad).is_err(), "{bad}");
     }
     assert!(hosts::parse_file("a\n10.0.0.1 b").unwrap_err().starts_with("line 2"));

@@ -232,3 +232,51 @@ pub fn number(value: &Value) -> f64 {
 pub fn has_warning(report: &Value, kind: &str) -> bool {
     report["warnings"].as_array().unwrap().iter().any(|warning| warning["kind"] == kind)
 }
+
+/// A folder of a test's own, in which its commands run.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, content: impl ToString) {
+        fs::write(self.path(name), content.to_string()).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.read(name)).unwrap()
+    }
+
+    pub fn start(&self, line: &str) -> Process {
+        start(&format!("cd {} && exec env {line}", self.0.path().display()))
+    }
+
+    pub fn run(&self, line: &str) -> Ended {
+        run(&format!("cd {} && {line}", self.0.path().display()))
+    }
+
+    #[track_caller]
+    pub fn report(&self, line: &str, status: i32) -> Value {
+        self.run(&format!("{line} --json")).report(status)
+    }
+}
+
+/// A file of the repository.
+pub fn repository(name: &str) -> String {
+    format!("{}/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// The field `key` of each item of a list, as text.
+pub fn each(list: &Value, key: &str) -> Vec<String> {
+    list.as_array().unwrap().iter().map(|item| item[key].to_string().replace('"', "")).collect()
+}

@@ -4,12 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::{Report, qualify::Equipment};
 
-/// What the connection got, which no plan says.
-const LINK_FACTS: [&str; 5] = ["gid_index", "read_depth", "service_level", "traffic_class", "fast_paths"];
 const ABSENT: &str = "none";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -57,17 +54,19 @@ fn equipment(runs: &[Report]) -> Facts {
 }
 
 fn settings(run: &Report) -> Facts {
-    let entries = |value: serde_json::Result<Value>| match value {
-        Ok(Value::Object(entries)) => entries,
-        _ => Default::default(),
-    };
-    let link = entries(serde_json::to_value(run.client.as_ref().and_then(|host| host.link.as_ref())));
-    let link = link.into_iter().filter(|(key, _)| LINK_FACTS.contains(&key.as_str()));
-    let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    (entries(serde_json::to_value(&run.plan)).into_iter().chain(link))
-        .filter(|(key, value)| {
-            !value.is_null() && !["transport", "device", "server_device"].contains(&key.as_str())
-        })
-        .map(|(key, value)| (key, text(value)))
-        .collect()
+    let mut settings = run.plan.settings();
+    // These are among the equipment.
+    settings.retain(|key, _| !["transport", "device", "server_device"].contains(&key.as_str()));
+    if let Some(link) = run.client.as_ref().and_then(|host| host.link.as_ref()) {
+        let numbers = [
+            ("gid_index", link.gid_index),
+            ("read_depth", link.read_depth),
+            ("service_level", link.service_level),
+            ("traffic_class", link.traffic_class),
+        ];
+        settings
+            .extend(numbers.into_iter().filter_map(|(key, value)| Some((key.into(), value?.to_string()))));
+        settings.insert("fast_paths".into(), format!("[{}]", link.fast_paths.join(",")));
+    }
+    settings
 }

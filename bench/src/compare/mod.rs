@@ -1,6 +1,7 @@
 //! Two results side by side: which figures changed by more than their noise, and what else differs.
 
 mod differences;
+mod health;
 mod noise;
 
 use std::collections::BTreeSet;
@@ -12,13 +13,16 @@ pub use self::differences::Difference;
 use self::noise::Shift;
 use crate::{
     Report,
-    marks::{Metric, counterparts},
+    marks::Metric,
     plan::Test,
     report::{Check, SCHEMA, Status, Verdict},
+    saved::Saved,
 };
 
-/// Where the noise is unknown, a tail must move by this many thresholds: it is the noisiest figure.
-const TAIL_ALLOWANCE: f64 = 5.0;
+/// A change of this many thresholds is gross. Where the noise is unknown, only that counts for a
+/// tail, the noisiest figure. Where it lies between every old repeat and every new one, it counts
+/// however much they scatter, or a collapse could pass for noise.
+const GROSS: f64 = 5.0;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Comparison {
@@ -69,7 +73,12 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn name(self) -> &'static str {
-        ["worse", "better", "noise", "same"][self as usize]
+        match self {
+            Self::Worse => "worse",
+            Self::Better => "better",
+            Self::Noise => "noise",
+            Self::Same => "same",
+        }
     }
 }
 
@@ -88,11 +97,25 @@ impl Change {
 #[derive(Clone, Copy)]
 pub struct Version<'a> {
     pub name: &'a str,
-    pub runs: &'a [Report],
+    pub result: &'a Saved,
 }
 
 /// One figure of a run, however often that was repeated.
-type Key<'a> = (&'a Report, Metric, String);
+struct Key<'a> {
+    run: &'a Report,
+    metric: Metric,
+    subject: String,
+}
+
+impl Key<'_> {
+    fn title(&self) -> String {
+        format!("{}, {}, {}", self.run.title(), self.subject, self.metric.name())
+    }
+
+    fn find<'a>(&self, runs: &'a [Report]) -> Vec<(&'a Report, f64)> {
+        self.metric.find(&self.subject, self.run, runs)
+    }
+}
 
 fn figures(runs: &[Report]) -> Vec<Key<'_>> {
     let mut seen = BTreeSet::new();
@@ -108,7 +131,7 @@ fn figures(runs: &[Report]) -> Vec<Key<'_>> {
             let subjects = metric.read(run).into_iter().filter(|it| it.value.is_ok()).map(|it| it.subject);
             let unseen =
                 subjects.filter(|subject| seen.insert((run.title(), metric.name(), subject.clone())));
-            keys.extend(unseen.map(|subject| (run, metric.clone(), subject)));
+            keys.extend(unseen.map(|subject| Key { run, metric: metric.clone(), subject }));
         }
     }
     keys
@@ -117,30 +140,29 @@ fn figures(runs: &[Report]) -> Vec<Key<'_>> {
 impl Comparison {
     /// Refuses two results that have no figure in common, unless a run has broken.
     pub fn new(old: Version<'_>, new: Version<'_>, threshold: f64) -> Result<Self, String> {
-        let name =
-            |(run, metric, subject): &Key<'_>| format!("{}, {subject}, {}", run.title(), metric.name());
+        let (old_runs, new_runs) = (old.result.runs(), new.result.runs());
         let (mut shifts, mut only_new, mut matched) = (Vec::new(), Vec::new(), Vec::new());
-        for key in figures(new.runs) {
-            let [before, after] = [old.runs, new.runs].map(|runs| counterparts(runs, key.0, &key.1, &key.2));
+        for key in figures(new_runs) {
+            let (before, after) = (key.find(old_runs), key.find(new_runs));
             let values = |found: &[(&Report, f64)]| found.iter().map(|it| it.1).collect::<Vec<_>>();
             match Shift::new(&values(&before), &values(&after)) {
                 Some(shift) => {
-                    matched.push((before[0].0, key.0));
+                    matched.push((before[0].0, key.run));
                     shifts.push((key, shift));
                 }
-                None => only_new.push(name(&key)),
+                None => only_new.push(key.title()),
             }
         }
         matched.dedup_by(|a, b| std::ptr::eq(a.0, b.0) && std::ptr::eq(a.1, b.1));
-        let is_gone = |key: &Key<'_>| counterparts(new.runs, key.0, &key.1, &key.2).is_empty();
+        let is_gone = |key: &Key<'_>| key.find(new_runs).is_empty();
         let cutoff = noise::cutoff(shifts.iter().filter_map(|(_, shift)| shift.chance));
         let mut changes: Vec<_> =
             shifts.into_iter().map(|(key, shift)| change(key, &shift, threshold, cutoff)).collect();
         changes.sort_by_key(|change| change.outcome);
-        let still_passes = still_passes(old.runs, new.runs);
+        let still_passes = health::still_passes(old.result, new.result);
         if changes.is_empty() && still_passes.status != Status::Fail {
             let has_figures = |runs| !figures(runs).is_empty();
-            if still_passes.status == Status::Skip || has_figures(old.runs) || has_figures(new.runs) {
+            if still_passes.status == Status::Skip || has_figures(old_runs) || has_figures(new_runs) {
                 return Err("they have no figure in common; run the same test or profile, with the same operations and sizes".into());
             }
         }
@@ -156,23 +178,25 @@ impl Comparison {
             old: old.name.into(),
             new: new.name.into(),
             threshold,
-            differences: differences::all(old.runs, new.runs, &matched),
+            differences: differences::all(old_runs, new_runs, &matched),
             changes,
-            only_old: figures(old.runs).iter().filter(|key| is_gone(key)).map(name).collect(),
+            only_old: figures(old_runs).iter().filter(|key| is_gone(key)).map(Key::title).collect(),
             only_new,
             checks,
         })
     }
 }
 
-fn change((run, metric, subject): Key<'_>, shift: &Shift, threshold: f64, cutoff: f64) -> Change {
+fn change(Key { run, metric, subject }: Key<'_>, shift: &Shift, threshold: f64, cutoff: f64) -> Change {
     let change = shift.new / shift.old - 1.0;
-    let is_unsure_tail = shift.chance.is_none() && metric == Metric::P99;
+    let is_clear = match shift.chance {
+        _ if shift.gap > GROSS * threshold => true,
+        Some(chance) => chance <= cutoff,
+        None => metric != Metric::P99,
+    };
     let outcome = if change.abs() <= threshold {
         Outcome::Same
-    } else if shift.chance.is_some_and(|chance| chance > cutoff)
-        || (is_unsure_tail && change.abs() <= TAIL_ALLOWANCE * threshold)
-    {
+    } else if !is_clear {
         Outcome::Noise
     } else if (change > 0.0) == metric.is_better_high() {
         Outcome::Better
@@ -198,6 +222,11 @@ fn no_regression(changes: &[Change], threshold: f64) -> Check {
     let worse = changes.iter().filter(|change| change.outcome == Outcome::Worse).count();
     let mut detail =
         format!("{worse} of {} figures are worse by over {:.1}%", changes.len(), 100.0 * threshold);
+    let is_unsure =
+        |it: &&Change| it.outcome == Outcome::Noise && (it.change > 0.0) != it.metric.is_better_high();
+    if let unsure @ 1.. = changes.iter().filter(is_unsure).count() {
+        detail += &format!("; {unsure} more are, but within their noise");
+    }
     if changes.iter().any(|change| change.noise.is_none()) {
         detail += "; a single run does not show its noise, so measure both with --repeat 5 to be sure";
     }
@@ -205,27 +234,5 @@ fn no_regression(changes: &[Change], threshold: f64) -> Check {
         _ if changes.is_empty() => Check::new("no_regression", Status::Skip, "no figure is in both results"),
         0 => Check::new("no_regression", Status::Pass, detail),
         _ => Check::new("no_regression", Status::Fail, detail),
-    }
-}
-
-/// A run that fails is a regression, whatever its figures, unless it failed before.
-fn still_passes(old: &[Report], new: &[Report]) -> Check {
-    let (mut compared, mut broken) = (BTreeSet::new(), Vec::new());
-    for run in new {
-        let is_like = |it: &&Report| {
-            it.title() == run.title() || (it.test == run.test && (it.name.is_none() || run.name.is_none()))
-        };
-        let verdict =
-            old.iter().filter(is_like).map(|it| it.verdict).filter(|it| *it != Verdict::Interrupted).max();
-        compared.extend(verdict.map(|_| run.title()));
-        let has_broken = verdict == Some(Verdict::Pass) && run.verdict.status() == Status::Fail;
-        broken.extend(
-            run.trouble().filter(|_| has_broken).map(|trouble| format!("{}: {trouble}", run.title())),
-        );
-    }
-    match broken.len() {
-        _ if compared.is_empty() => Check::new("still_passes", Status::Skip, "no run is in both results"),
-        0 => Check::new("still_passes", Status::Pass, "no run fails that passed before"),
-        _ => Check::new("still_passes", Status::Fail, broken.join(". ")),
     }
 }

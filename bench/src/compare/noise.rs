@@ -11,6 +11,8 @@ pub(super) struct Shift {
     pub new: f64,
     pub repeats: (usize, usize),
     pub noise: Option<f64>,
+    /// Between the closest old and new repeats, as a share of the old; below zero where they overlap.
+    pub gap: f64,
     /// That noise alone would give a shift this large.
     pub chance: Option<f64>,
 }
@@ -29,7 +31,19 @@ impl Shift {
         let error =
             noise.map(|noise| noise.max(1e-9) * (1.0 / old.len() as f64 + 1.0 / new.len() as f64).sqrt());
         let chance = error.map(|error| both_tails((after.0 - before.0).abs() / error, freedom));
-        Some(Self { old: before.0.exp(), new: after.0.exp(), repeats: (old.len(), new.len()), noise, chance })
+        let range = |values: &[f64]| {
+            values.iter().fold((f64::MAX, 1e-9f64), |(low, high), it| (low.min(*it), high.max(*it)))
+        };
+        let ((old_low, old_high), (new_low, new_high)) = (range(old), range(new));
+        let gap = (new_low / old_high - 1.0).max(1.0 - new_high / old_low.max(1e-9));
+        Some(Self {
+            gap,
+            old: before.0.exp(),
+            new: after.0.exp(),
+            repeats: (old.len(), new.len()),
+            noise,
+            chance,
+        })
     }
 }
 

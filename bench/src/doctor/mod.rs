@@ -37,7 +37,7 @@ impl Finding {
         Self::new(name, Status::Skip, reason, None)
     }
 
-    fn warn(name: &str, detail: impl Into<String>, hint: impl Into<String>) -> Self {
+    pub(crate) fn warn(name: &str, detail: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(name, Status::Pass, detail, Some(hint.into()))
     }
 

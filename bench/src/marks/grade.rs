@@ -1,12 +1,10 @@
 //! One mark held against one report.
 
-use std::collections::BTreeSet;
-
 use rbench_transports::Fabric;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Figure, Limit, Mark, Metric};
+use super::{Figure, Limit, Mark};
 use crate::{
     Report,
     measure::median,
@@ -15,6 +13,19 @@ use crate::{
 
 /// A check's detail names at most this many misses.
 const NAMED: usize = 4;
+/// A baseline must share these settings.
+const DECISIVE: [&str; 10] = [
+    "transport",
+    "threads",
+    "qps",
+    "qp_type",
+    "bidirectional",
+    "verify",
+    "load",
+    "parallel",
+    "hold",
+    "steps",
+];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Grade {
@@ -38,8 +49,7 @@ pub struct Reading {
 
 impl Grade {
     pub(crate) fn new(mark: &Mark, report: &Report, baseline: &[Report]) -> Self {
-        let transports = &mark.scope.transports;
-        let not_for = report.transport().filter(|it| !transports.is_empty() && !transports.contains(it));
+        let not_for = report.transport().filter(|it| !mark.scope.includes(*it));
         let is_covered = |figure: &Figure<'_>| {
             not_for.is_none() && mark.scope.covers(figure.point.map(|point| (point.op.as_str(), point.size)))
         };
@@ -109,35 +119,19 @@ fn limit(mark: &Mark, figure: &Figure<'_>, report: &Report, baseline: &[Report])
             Ok(share * rate * figure.point.map_or(1, |point| point.directions.len().max(1)) as f64)
         }
         Limit::BaselineShare(share) => {
-            let mut found = counterparts(baseline, report, &mark.metric, &figure.subject);
-            found.retain(|(run, _)| run.transport() == report.transport());
-            let values = found.into_iter().map(|(_, value)| value);
-            median(values)
-                .map(|value| share * value)
-                .ok_or_else(|| format!("the baseline has no such run over {transport}"))
+            let found = mark.metric.find(&figure.subject, report, baseline);
+            if let Some(setting) = found.first().and_then(|(run, _)| unlike(run, report)) {
+                return Err(format!("the baseline's {setting}"));
+            }
+            let value = median(found.into_iter().map(|(_, value)| value));
+            value.map(|value| share * value).ok_or_else(|| "the baseline has no such figure".into())
         }
     }
 }
 
-/// The same figure in other runs, one value for each repeat. They are the runs of the same title
-/// or, where one of the two is a test run by itself, the only ones of that test to have the figure.
-pub(crate) fn counterparts<'a>(
-    others: &'a [Report],
-    run: &Report,
-    metric: &Metric,
-    subject: &str,
-) -> Vec<(&'a Report, f64)> {
-    let is_namesake = |other: &Report| other.title() == run.title();
-    let has_namesake = others.iter().any(is_namesake);
-    let is_candidate = |other: &&Report| {
-        let is_like =
-            if has_namesake { is_namesake(other) } else { other.name.is_none() || run.name.is_none() };
-        is_like && other.test == run.test && other.error.is_none()
-    };
-    let value = |other: &'a Report| {
-        Some((other, metric.read(other).into_iter().find(|figure| figure.subject == subject)?.value.ok()?))
-    };
-    let found: Vec<_> = others.iter().filter(is_candidate).filter_map(value).collect();
-    let titles: BTreeSet<_> = found.iter().map(|(other, _)| other.title()).collect();
-    if titles.len() == 1 { found } else { Vec::new() }
+/// The first setting that makes the figures of two runs mean different things.
+fn unlike(baseline: &Report, run: &Report) -> Option<String> {
+    let (theirs, ours) = (baseline.plan.settings(), run.plan.settings());
+    let key = DECISIVE.into_iter().find(|key| theirs.get(*key) != ours.get(*key))?;
+    Some(format!("{key} is {}", theirs.get(key).map_or("not set", String::as_str)))
 }

@@ -11,8 +11,7 @@ use crate::{
     units,
 };
 
-const COUNTER_CLASSES: [(&str, Trouble); 3] =
-    [("errors", Trouble::Error), ("retransmits", Trouble::Retransmit), ("congestion", Trouble::Congestion)];
+const NO_FIGURE: &str = "the run gave no such figure";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -111,39 +110,71 @@ impl Metric {
             let value = match self {
                 Self::Bandwidth => measured(point.gbit_per_second),
                 Self::Lost => measured(point.lost_operations.map(|lost| lost as f64)),
-                _ => self.of_operations(point.ops_per_second, point.latency_ns.as_ref()),
+                Self::Rate => measured(point.ops_per_second),
+                _ => self.of_latency(point.latency_ns.as_ref()),
             };
             Figure { subject: point.title(), point: Some(point), value }
         });
         let connections = report.connections.iter().map(|it| Figure {
             subject: "connections".into(),
             point: None,
-            value: self.of_operations(it.per_second, it.stages_ns.get(&Stage::Total)),
+            value: if *self == Self::Rate {
+                measured(it.per_second)
+            } else {
+                self.of_latency(it.stages_ns.get(&Stage::Total))
+            },
         });
         points.chain(connections).collect()
     }
 
-    fn of_operations(&self, rate: Option<f64>, latency: Option<&Latency>) -> Result<f64, String> {
-        let percentile =
-            latency.and_then(|it| Some((it.samples, it.percentiles().find(|it| it.0 == self.name())?)));
-        match (self, percentile) {
-            (Self::Rate, _) => measured(rate),
-            (Self::Mean, _) => measured(latency.map(|it| it.mean)),
-            (Self::Slowest, _) => measured(latency.map(|it| it.max as f64)),
-            (_, Some((samples, (name, _, true)))) => {
-                Err(format!("{} samples are too few for a {name}; run it for longer", units::count(samples)))
-            }
-            (_, found) => measured(found.map(|(_, (_, value, _))| value as f64)),
+    /// The figure for `subject` in each of `run`'s counterparts among `others`, which are repeats
+    /// of one run. Where they are not, it is unclear which is meant, and none is.
+    pub(crate) fn find<'a>(
+        &self,
+        subject: &str,
+        run: &Report,
+        others: &'a [Report],
+    ) -> Vec<(&'a Report, f64)> {
+        let value = |other: &'a Report| {
+            Some((other, self.read(other).into_iter().find(|it| it.subject == subject)?.value.ok()?))
+        };
+        let found: Vec<_> = run
+            .counterparts(others)
+            .into_iter()
+            .filter(|other| other.error.is_none())
+            .filter_map(value)
+            .collect();
+        if found.iter().all(|(other, _)| other.title() == found[0].0.title()) { found } else { Vec::new() }
+    }
+
+    fn of_latency(&self, latency: Option<&Latency>) -> Result<f64, String> {
+        let latency = latency.ok_or(NO_FIGURE)?;
+        if latency.too_few_samples.iter().any(|name| name == self.name()) {
+            return Err(format!(
+                "{} samples are too few for a {}; run it for longer",
+                units::count(latency.samples),
+                self.name()
+            ));
         }
+        Ok(match self {
+            Self::Mean => latency.mean,
+            Self::P50 => latency.p50 as f64,
+            Self::P90 => latency.p90 as f64,
+            Self::P99 => latency.p99 as f64,
+            Self::P99_9 => latency.p99_9 as f64,
+            Self::P99_99 => latency.p99_99 as f64,
+            Self::Slowest => latency.max as f64,
+            Self::Bandwidth | Self::Rate | Self::Lost | Self::Counter(_) => return Err(NO_FIGURE.into()),
+        })
     }
 }
 
 fn measured(value: Option<f64>) -> Result<f64, String> {
-    value.ok_or_else(|| "the run gave no such figure".into())
+    value.ok_or_else(|| NO_FIGURE.into())
 }
 
 fn counter(wanted: &str, side: Side, host: &Host) -> Result<f64, String> {
-    let class = COUNTER_CLASSES.iter().find(|class| class.0 == wanted).map(|class| class.1);
+    let class = Trouble::ALL.into_iter().find(|class| class.name() == wanted);
     let is_meant = |name: &str| class.map_or(name == wanted, |class| counters::trouble(name) == Some(class));
     let moved = host.counters.iter().flatten().filter(|counter| is_meant(counter.0));
     (moved.map(|counter| *counter.1 as f64).reduce(|all, one| all + one))

@@ -7,7 +7,7 @@ use rbench_transports::{Fabric, Op};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::{grade::counterparts, metric::Figure};
+pub(crate) use self::metric::Figure;
 pub use self::{
     grade::{Grade, Reading},
     metric::Metric,
@@ -48,6 +48,10 @@ pub struct Scope {
 }
 
 impl Scope {
+    fn includes(&self, transport: Fabric) -> bool {
+        self.transports.is_empty() || self.transports.contains(&transport)
+    }
+
     /// `point` is an operation and a size, for a figure that has them.
     fn covers(&self, point: Option<(&str, u64)>) -> bool {
         point.is_none_or(|(op, size)| {
@@ -72,18 +76,23 @@ impl Mark {
         matches!(self.limit, Limit::BaselineShare(_))
     }
 
+    /// Whether skipping its run would leave a demand unmeasured. A limit on counters is only about what runs.
+    pub(crate) fn needs_its_run(&self, transport: Option<Fabric>) -> bool {
+        !matches!(self.metric, Metric::Counter(_)) && transport.is_none_or(|it| self.scope.includes(it))
+    }
+
     /// Whether a run of `plan` gives a figure for this mark.
     pub fn fits(&self, plan: &Plan) -> bool {
+        // A test that names no operation has RDMA's default. On tcp, a mark for that goes unmeasured.
+        let mut plan = plan.clone();
+        plan.settle(Fabric::Ib);
         let is_covered = match (&plan.test, plan.transfer()) {
-            (_, Some(transfer)) if transfer.ops.is_empty() => {
-                self.scope.ops.is_empty() && self.covers_any("", &transfer.sizes)
-            }
             (_, Some(transfer)) => (transfer.ops.iter())
                 .any(|op| self.covers_any(op.name(), if op.is_atomic() { &[8] } else { &transfer.sizes })),
             (Test::Ping(ping), _) => self.covers_any("", &ping.sizes),
             _ => self.scope.ops.is_empty() && self.scope.sizes.is_empty(),
         };
-        is_covered && self.metric.is_measured_by(plan)
+        is_covered && self.metric.is_measured_by(&plan)
     }
 
     fn covers_any(&self, op: &str, sizes: &[u64]) -> bool {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use rbench_transports::ErrorKind;
+
 use super::{Mesh, Suspect, SuspectKind, TroubleKind, hosts, rails::Rail};
 use crate::{
     report::{Check, Status, Verdict},
@@ -9,99 +11,124 @@ use crate::{
 };
 
 /// This many bad links at one host are the host's doing.
-const LINKS_OF_A_BAD_HOST: usize = 4;
+pub(super) const LINKS_OF_A_BAD_HOST: usize = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Charge {
-    /// Of a link: from its first host to its second.
-    Sending,
-    Receiving,
-    BothWays,
-    /// No pair of the rail is good.
-    Everything,
-}
-
-/// Of one host on one rail, or of the link between two.
 #[derive(Clone, Debug)]
 pub(super) struct Finding {
     pub rail: usize,
-    pub hosts: Vec<usize>,
-    pub charge: Charge,
+    pub culprit: Culprit,
+    pub ways: Ways,
     pub evidence: String,
 }
 
-impl Finding {
-    fn is_link(&self) -> bool {
-        self.hosts.len() == 2 && self.charge != Charge::Everything
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Culprit {
+    Host(usize),
+    Link(usize, usize),
+    /// No pair of the rail is good.
+    Everyone,
+}
+
+/// As a host sees them, or a link's first host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Ways {
+    Out,
+    In,
+    Both,
+}
+
+impl Culprit {
+    /// In rising order.
+    pub fn hosts(self) -> Vec<usize> {
+        match self {
+            Self::Host(host) => vec![host],
+            Self::Link(a, b) => vec![a.min(b), a.max(b)],
+            Self::Everyone => Vec::new(),
+        }
     }
 }
 
 pub(super) fn conclude(mesh: &mut Mesh, rails: &[Rail], mut findings: Vec<Finding>, is_complete: bool) {
     let is_present = |host: &usize| mesh.agents[*host].absence.is_none();
-    findings.retain(|finding| {
-        mesh.error.is_none() && (finding.charge == Charge::Everything || finding.hosts.iter().all(is_present))
-    });
+    findings.retain(|finding| mesh.error.is_none() && finding.culprit.hosts().iter().all(is_present));
     findings.extend(unexplained_failures(mesh, &findings));
-    gather_links(&mut findings);
-    let mut suspects = [absent(mesh, rails), accuse(mesh, rails, &findings)].concat();
-    suspects.sort_by(|a, b| (a.kind, &a.agents).cmp(&(b.kind, &b.agents)));
-    let condemned =
-        suspects.iter().filter(|it| ![SuspectKind::Link, SuspectKind::Cluster].contains(&it.kind));
-    let condemned: BTreeSet<_> =
-        condemned.flat_map(|it| &it.hosts).map(|host| hosts::without_user(host)).collect();
-    mesh.bad_hosts = condemned.into_iter().map(str::to_owned).collect();
-    mesh.suspects = suspects;
+    let findings = gather_links(findings);
+    let accused = findings.iter().filter_map(|finding| accuse(mesh, rails, finding, &findings));
+    mesh.suspects = absent(mesh, rails).into_iter().chain(accused).collect();
+    mesh.suspects.sort_by(|a, b| (a.kind, &a.agents).cmp(&(b.kind, &b.agents)));
+    mesh.bad_hosts = bad_hosts(mesh, is_complete);
     mesh.checks = checks(mesh, is_complete);
-    mesh.verdict = match mesh.suspects.len() {
+    mesh.verdict = match &mesh.error {
         _ if !is_complete => Verdict::Interrupted,
-        _ if mesh.error.is_some() => Verdict::Error,
-        0 => Verdict::Pass,
+        Some(error) if error.kind == ErrorKind::Unavailable => Verdict::Error,
+        None if mesh.suspects.is_empty() => Verdict::Pass,
         _ => Verdict::Fail,
     };
 }
 
+/// The list may be used to drain nodes, so it has none whose absence may be this end's doing.
+fn bad_hosts(mesh: &Mesh, is_complete: bool) -> Vec<String> {
+    let is_condemned = |suspect: &&Suspect| match suspect.kind {
+        SuspectKind::Link | SuspectKind::Cluster => false,
+        SuspectKind::Missing if !is_complete => false,
+        _ => mesh.error.is_none(),
+    };
+    let names = mesh
+        .suspects
+        .iter()
+        .filter(is_condemned)
+        .flat_map(|it| &it.hosts)
+        .map(|host| hosts::without_user(host));
+    BTreeSet::from_iter(names).into_iter().map(str::to_owned).collect()
+}
+
 /// Corruption or a stall that did not come again has still happened.
 fn unexplained_failures(mesh: &Mesh, findings: &[Finding]) -> Vec<Finding> {
-    let key = |rail: usize, hosts: &[usize]| (rail, hosts.iter().copied().collect::<BTreeSet<_>>());
-    let mut known: BTreeSet<_> = findings.iter().map(|finding| key(finding.rail, &finding.hosts)).collect();
-    let hopeless: Vec<_> =
-        findings.iter().filter(|it| it.charge == Charge::Everything).map(|it| it.rail).collect();
+    let mut known: BTreeSet<_> =
+        findings.iter().map(|finding| (finding.rail, finding.culprit.hosts())).collect();
     let mut failures = Vec::new();
-    for pair in mesh.pairs.iter().chain(&mesh.retests).filter(|pair| !hopeless.contains(&pair.rail)) {
+    for pair in mesh.pairs.iter().chain(&mesh.retests) {
         let Some(trouble) = pair.troubles().find(|trouble| trouble.kind == TroubleKind::Failed) else {
             continue;
         };
-        let explains =
-            |host: &usize| mesh.agents[*host].absence.is_some() || known.contains(&key(pair.rail, &[*host]));
-        if !pair.ends().iter().any(explains) && known.insert(key(pair.rail, &pair.ends())) {
-            let evidence = format!("it failed at least once: {}", trouble.detail);
+        let causes = [Culprit::Everyone, Culprit::Host(pair.client), Culprit::Host(pair.server)];
+        let is_explained = causes.iter().any(|cause| known.contains(&(pair.rail, cause.hosts())))
+            || pair.ends().iter().any(|host| mesh.agents[*host].absence.is_some());
+        let culprit = Culprit::Link(pair.client, pair.server);
+        if !is_explained && known.insert((pair.rail, culprit.hosts())) {
             failures.push(Finding {
                 rail: pair.rail,
-                hosts: pair.ends().to_vec(),
-                charge: Charge::BothWays,
-                evidence,
+                culprit,
+                ways: Ways::Both,
+                evidence: format!("it failed at least once: {}", trouble.detail),
             });
         }
     }
     failures
 }
 
-/// A host that is bad only now and then, or only just, shows as many bad links.
-fn gather_links(findings: &mut Vec<Finding>) {
-    loop {
-        let mut counts: BTreeMap<(usize, usize), (usize, &Finding)> = BTreeMap::new();
-        for link in findings.iter().filter(|finding| finding.is_link()) {
-            link.hosts.iter().for_each(|host| counts.entry((link.rail, *host)).or_insert((0, link)).0 += 1);
-        }
-        let busiest = counts.into_iter().max_by_key(|(_, (links, _))| *links);
-        let Some(((rail, host), (links, example))) = busiest.filter(|it| it.1.0 >= LINKS_OF_A_BAD_HOST)
-        else {
-            return;
-        };
-        let evidence = format!("on {links} of its links, such as: {}", example.evidence);
-        findings.retain(|it| !(it.is_link() && it.rail == rail && it.hosts.contains(&host)));
-        findings.push(Finding { rail, hosts: vec![host], charge: Charge::BothWays, evidence });
+/// A host that is bad only now and then, or only just, shows as many bad links. The host with the
+/// most takes its links first.
+fn gather_links(findings: Vec<Finding>) -> Vec<Finding> {
+    let mut by_host: BTreeMap<(usize, usize), Vec<usize>> = BTreeMap::new();
+    for (at, link) in findings.iter().enumerate().filter(|(_, it)| matches!(it.culprit, Culprit::Link(..))) {
+        link.culprit
+            .hosts()
+            .into_iter()
+            .for_each(|host| by_host.entry((link.rail, host)).or_default().push(at));
     }
+    let (mut by_host, mut findings) =
+        (Vec::from_iter(by_host), Vec::from_iter(findings.into_iter().map(Some)));
+    by_host.sort_by_key(|(_, links)| std::cmp::Reverse(links.len()));
+    for ((rail, host), mut links) in by_host {
+        links.retain(|at| findings[*at].is_some());
+        if links.len() >= LINKS_OF_A_BAD_HOST {
+            let links: Vec<_> = links.into_iter().filter_map(|at| findings[at].take()).collect();
+            let evidence = format!("on {} or more of its links, such as: {}", links.len(), links[0].evidence);
+            findings.push(Some(Finding { rail, culprit: Culprit::Host(host), ways: Ways::Both, evidence }));
+        }
+    }
+    findings.into_iter().flatten().collect()
 }
 
 fn suspect(
@@ -121,11 +148,11 @@ fn suspect(
 }
 
 /// Hosts without an agent, and ports that a host lacks.
-fn absent(mesh: &Mesh, rails: &[Rail]) -> Vec<Suspect> {
+pub(super) fn absent(mesh: &Mesh, rails: &[Rail]) -> Vec<Suspect> {
     let mut suspects = Vec::new();
     for (host, agent) in mesh.agents.iter().enumerate() {
         if let Some(absence) = &agent.absence {
-            let kind = if agent.host.is_some() { SuspectKind::Lost } else { SuspectKind::Missing };
+            let kind = if agent.has_called() { SuspectKind::Lost } else { SuspectKind::Missing };
             suspects.push(suspect(mesh, kind, vec![host], None, absence.clone()));
             continue;
         }
@@ -137,42 +164,40 @@ fn absent(mesh: &Mesh, rails: &[Rail]) -> Vec<Suspect> {
     suspects
 }
 
-fn accuse(mesh: &Mesh, rails: &[Rail], findings: &[Finding]) -> Vec<Suspect> {
-    let accuse_one = |Finding { rail, hosts, charge, evidence }: &Finding| {
-        let (rail_name, name) = (rails[*rail].name.clone(), |host: usize| &mesh.hosts[host]);
-        let (kind, agents, device, what) = match (&hosts[..], charge) {
-            (_, Charge::Everything) => {
-                (SuspectKind::Cluster, hosts.clone(), rail_name, "every pair falls short, such as".into())
-            }
-            (&[a, b], Charge::Sending) | (&[b, a], Charge::Receiving) => (
-                SuspectKind::Link,
-                vec![a, b],
-                rail_name,
-                format!("the link is bad from {} to {} only", name(a), name(b)),
-            ),
-            (&[host], _) => {
-                let alike: Vec<_> =
-                    findings.iter().filter(|it| it.hosts == *hosts && it.charge == *charge).collect();
-                // What every rail shows is no one port's fault, and is said once.
-                let is_whole_host = alike.len() == rails.len();
-                if is_whole_host && alike[0].rail != *rail {
-                    return None;
-                }
-                let (kind, what) = match charge {
-                    Charge::Sending => {
-                        (SuspectKind::Direction, "it sends badly to good partners, and receives well")
-                    }
-                    Charge::Receiving => (SuspectKind::Direction, "it receives badly, and sends well"),
-                    _ if is_whole_host => (SuspectKind::Host, "the host is bad with good partners"),
-                    _ => (SuspectKind::Nic, "this port is bad with good partners"),
-                };
-                (kind, vec![host], rails[*rail].port(host).filter(|_| !is_whole_host), what.to_owned())
-            }
-            _ => (SuspectKind::Link, hosts.clone(), rail_name, "the link is bad".into()),
-        };
-        Some(suspect(mesh, kind, agents, device, format!("{what}: {evidence}")))
+/// What every rail shows of a host is no one port's fault, and only the first rail's finding says it.
+fn accuse(mesh: &Mesh, rails: &[Rail], finding: &Finding, all: &[Finding]) -> Option<Suspect> {
+    let (rail, name) = (&rails[finding.rail], |host: usize| &mesh.hosts[host]);
+    let (kind, agents, device, what) = match (finding.culprit, finding.ways) {
+        (Culprit::Everyone, _) => (
+            SuspectKind::Cluster,
+            (0..mesh.hosts.len()).collect(),
+            rail.name.clone(),
+            "every pair falls short, such as".into(),
+        ),
+        (Culprit::Link(from, to), Ways::Out) | (Culprit::Link(to, from), Ways::In) => (
+            SuspectKind::Link,
+            vec![from, to],
+            rail.name.clone(),
+            format!("the link is bad from {} to {} only", name(from), name(to)),
+        ),
+        (Culprit::Link(..), Ways::Both) => {
+            (SuspectKind::Link, finding.culprit.hosts(), rail.name.clone(), "the link is bad".into())
+        }
+        (Culprit::Host(host), ways) => {
+            let is_whole_host =
+                all.iter().filter(|it| it.culprit == finding.culprit && it.ways == ways).count()
+                    == rails.len();
+            let (kind, what) = match ways {
+                _ if is_whole_host && finding.rail > 0 => return None,
+                Ways::Out => (SuspectKind::Direction, "it sends badly to good partners, and receives well"),
+                Ways::In => (SuspectKind::Direction, "it receives badly from good partners, and sends well"),
+                Ways::Both if is_whole_host => (SuspectKind::Host, "the host is bad with good partners"),
+                Ways::Both => (SuspectKind::Nic, "this port is bad with good partners"),
+            };
+            (kind, vec![host], rail.port(host).filter(|_| !is_whole_host), what.to_owned())
+        }
     };
-    findings.iter().filter_map(accuse_one).collect()
+    Some(suspect(mesh, kind, agents, device, format!("{what}: {}", finding.evidence)))
 }
 
 fn checks(mesh: &Mesh, is_complete: bool) -> Vec<Check> {
@@ -184,20 +209,18 @@ fn checks(mesh: &Mesh, is_complete: bool) -> Vec<Check> {
         status(absent == 0),
         format!("{} of {hosts} stayed to the end", hosts - absent),
     );
-    let others = mesh.suspects.len() - absent;
-    let mut detail = format!(
-        "{} pairs measured; {others} suspect; {} fell short once and passed when tested again",
-        count(mesh.pairs.len() as u64),
-        count(mesh.cleared)
-    );
-    if hosts - absent < 4 {
-        detail += "; with under four hosts the median says little, so give pass marks too";
+    let (others, pairs, cleared) =
+        (mesh.suspects.len() - absent, count(mesh.pairs.len() as u64), count(mesh.cleared));
+    let mut detail = format!("pairs measured: {pairs}; suspects: {others}; cleared by a retest: {cleared}");
+    if mesh.standards.iter().all(|it| it.median_gbit.or(it.median_latency_ns).is_none()) {
+        detail += "; no latency, or one-way SEND or WRITE bandwidth, was there to set against the peers'";
+    } else if hosts - absent < 3 {
+        detail += "; a lone pair has no peers, so give it pass marks";
     }
     let healthy = match others {
-        0 if !is_complete => {
-            Check::new("pairs_healthy", Status::Skip, "interrupted before every pair was judged")
+        0 if !is_complete || mesh.error.is_some() || mesh.pairs.is_empty() => {
+            Check::new("pairs_healthy", Status::Skip, "the pairs were not judged")
         }
-        0 if mesh.error.is_some() => Check::new("pairs_healthy", Status::Skip, "no pair was measured"),
         _ => Check::new("pairs_healthy", status(others == 0), detail),
     };
     vec![present, healthy]

@@ -6,31 +6,35 @@
 //!
 //! Only fresh measurements decide. Among a million first ones, some are bad by chance.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::{
-    Fault, Pair, Standard,
-    blame::{Charge, Finding},
-    survey::Field,
+    Interrupted, Pair, Standard,
+    blame::{Culprit, Finding, LINKS_OF_A_BAD_HOST, Ways},
+    fieldwork::Fieldwork,
+    standard::Fault,
 };
-use crate::report::{Warning, WarningKind};
 
 /// Two of these must agree.
 const TRIES: usize = 3;
-/// No host has more of its pairs measured again, which bounds the rounds on a very noisy fabric.
-const RETESTS_PER_HOST: usize = 8;
 
 #[derive(Clone, Copy, Default)]
 struct Record {
     tested: usize,
     bad: usize,
+    /// Those of its pairs that stayed bad.
+    bad_links: usize,
     is_tried: bool,
     is_guilty: bool,
 }
 
 impl Record {
-    fn bad_share(self) -> f64 {
-        self.bad as f64 / self.tested.max(1) as f64
+    fn is_mostly_bad(self) -> bool {
+        2 * self.bad > self.tested
+    }
+
+    fn is_settled(self) -> bool {
+        self.is_guilty || self.bad_links >= LINKS_OF_A_BAD_HOST
     }
 }
 
@@ -45,13 +49,11 @@ pub(super) struct Inquiry {
 }
 
 impl Inquiry {
-    pub fn new<'a>(
-        rail: usize,
-        standard: Standard,
-        hosts: usize,
-        pairs: impl Iterator<Item = &'a Pair>,
-    ) -> Self {
-        let (mut records, mut shortfalls) = (vec![Record::default(); hosts], Vec::new());
+    pub fn open(work: &Fieldwork<'_>, rail: usize, pairs: &[Pair]) -> Self {
+        let pairs: Vec<_> =
+            pairs.iter().filter(|pair| pair.ends().iter().all(|host| work.is_present(*host))).collect();
+        let standard = Standard::of(&pairs, work.rails[rail].name.clone(), work.survey);
+        let (mut records, mut shortfalls) = (vec![Record::default(); work.mesh.hosts.len()], Vec::new());
         for pair in pairs {
             let is_bad = standard.rejects(pair);
             for host in pair.ends() {
@@ -60,150 +62,155 @@ impl Inquiry {
             }
             shortfalls.extend(is_bad.then(|| pair.clone()));
         }
-        let bad_pairs = shortfalls.iter().flat_map(Pair::ways).map(|way| (way.0, way.1)).collect();
+        let bad_pairs = shortfalls.iter().flat_map(Pair::ways).map(|way| (way.from, way.to)).collect();
         Self { rail, standard, records, shortfalls, bad_pairs }
     }
 
-    pub fn pursue(mut self, field: &mut Field<'_>) -> Option<()> {
-        let members = field.members(self.rail);
-        if self.shortfalls.len() > 1 && self.records.iter().all(|record| record.bad == record.tested) {
-            let evidence = self.evidence(&self.shortfalls[..1]).1;
-            field.findings.push(Finding {
-                rail: self.rail,
-                hosts: members,
-                charge: Charge::Everything,
-                evidence,
-            });
-            return Some(());
+    /// What it finds is added as it goes, so that an interruption loses little.
+    pub fn pursue(
+        mut self,
+        work: &mut Fieldwork<'_>,
+        findings: &mut Vec<Finding>,
+    ) -> Result<(), Interrupted> {
+        work.mesh.standards[self.rail] = self.standard.clone();
+        let has_troubles =
+            self.shortfalls.len() > 1 && self.shortfalls.iter().all(|pair| pair.troubles().next().is_some());
+        if has_troubles && self.records.iter().all(|record| record.bad == record.tested) {
+            findings.push(self.finding(Culprit::Everyone, &self.shortfalls[..1]));
+            return Ok(());
         }
         // A host that has met nobody, having sat out or lost its partners, is tried too.
         let is_doubtful =
-            |host: &usize| self.records[*host].tested == 0 || self.records[*host].bad_share() > 0.5;
-        self.try_hosts(field, members.into_iter().filter(is_doubtful).collect())?;
-        let links = self.retest_pairs(field)?;
-        self.try_hosts(field, links.iter().flat_map(|link| link.hosts.clone()).collect())?;
-        field.findings.extend(
-            links.into_iter().filter(|link| link.hosts.iter().all(|host| !self.records[*host].is_guilty)),
+            |host: &usize| self.records[*host].tested == 0 || self.records[*host].is_mostly_bad();
+        let doubtful = work.members(self.rail).into_iter().filter(is_doubtful).collect();
+        findings.extend(self.try_hosts(work, doubtful)?);
+        let links = self.retest_pairs(work)?;
+        findings.extend(self.try_hosts(work, links.iter().flat_map(|link| link.culprit.hosts()).collect())?);
+        findings.extend(
+            links
+                .into_iter()
+                .filter(|link| link.culprit.hosts().iter().all(|host| !self.records[*host].is_guilty)),
         );
-        Some(())
+        Ok(())
     }
 
     /// Hosts that have done well with somebody, and if there are enough, with most.
-    fn good_partners(&self, field: &Field<'_>) -> Vec<usize> {
-        let mut good = field.members(self.rail);
+    fn good_partners(&self, work: &Fieldwork<'_>) -> Vec<usize> {
+        let mut good = work.members(self.rail);
         good.retain(|host| {
-            self.records[*host].bad < self.records[*host].tested && !self.records[*host].is_guilty
+            self.records[*host].bad < self.records[*host].tested && !self.records[*host].is_settled()
         });
-        let best: Vec<_> =
-            good.iter().copied().filter(|host| self.records[*host].bad_share() <= 0.5).collect();
+        let best: Vec<_> = good.iter().copied().filter(|host| !self.records[*host].is_mostly_bad()).collect();
         if best.len() >= 2 { best } else { good }
     }
 
-    fn try_hosts(&mut self, field: &mut Field<'_>, mut hosts: Vec<usize>) -> Option<()> {
-        hosts.retain(|host| !std::mem::replace(&mut self.records[*host].is_tried, true));
-        let good = self.good_partners(field);
-        let mut trials = Vec::new();
-        for (number, host) in hosts.into_iter().enumerate() {
+    fn try_hosts(
+        &mut self,
+        work: &mut Fieldwork<'_>,
+        hosts: BTreeSet<usize>,
+    ) -> Result<Vec<Finding>, Interrupted> {
+        let (good, mut lineups) = (self.good_partners(work), Vec::new());
+        for host in hosts.into_iter().filter(|host| !self.records[*host].is_tried) {
             // Each starts further on, so that the trials can share rounds.
             let others = || {
-                good.iter().cycle().skip(number * TRIES).take(good.len()).copied().filter(|it| *it != host)
+                good.iter()
+                    .cycle()
+                    .skip(lineups.len() * TRIES)
+                    .take(good.len())
+                    .copied()
+                    .filter(|it| *it != host)
             };
             // A pair that was bad may be a bad link, which says nothing about the host.
             let untainted: Vec<_> =
                 others().filter(|it| !self.bad_pairs.contains(&(host, *it))).take(TRIES).collect();
             let partners = if untainted.is_empty() { others().take(TRIES).collect() } else { untainted };
-            trials.extend(partners.into_iter().cycle().take(TRIES).map(|partner| (host, partner)));
+            lineups.extend((!partners.is_empty()).then_some((host, partners)));
         }
-        for (trial, results) in trials.chunks(TRIES).zip(field.retest(self.rail, &trials)?.chunks(TRIES)) {
-            let results: Vec<_> = results.iter().flatten().cloned().collect();
-            if self.is_mostly_bad(&results) {
-                let (host, (charge, evidence)) = (trial[0].0, self.evidence(&results));
-                self.records[host].is_guilty = true;
-                field.findings.push(Finding { rail: self.rail, hosts: vec![host], charge, evidence });
-            }
+        let mut findings = Vec::new();
+        for ((host, _), tries) in lineups.iter().zip(self.settle(work, &lineups)?) {
+            let is_guilty = self.is_confirmed(&tries);
+            self.records[*host] = Record { is_tried: true, is_guilty, ..self.records[*host] };
+            findings.extend(is_guilty.then(|| self.finding(Culprit::Host(*host), &tries)));
         }
-        Some(())
+        Ok(findings)
     }
 
-    /// Returns the pairs that stay bad.
-    fn retest_pairs(&mut self, field: &mut Field<'_>) -> Option<Vec<Finding>> {
-        let mut open = std::mem::take(&mut self.shortfalls);
-        open.retain(|pair| {
-            pair.ends().iter().all(|host| !self.records[*host].is_guilty && field.is_present(*host))
-        });
-        open.sort_by(|a, b| self.merit(a).total_cmp(&self.merit(b)));
-        let mut spent = vec![0; self.records.len()];
-        let (chosen, left): (Vec<_>, Vec<_>) = open.into_iter().partition(|pair| {
-            let has_room = pair.ends().iter().all(|host| spent[*host] < RETESTS_PER_HOST);
-            pair.ends().into_iter().for_each(|host| spent[host] += usize::from(has_room));
-            has_room
-        });
-        let mut results: Vec<Vec<Pair>> = vec![Vec::new(); chosen.len()];
-        for _ in 0..TRIES {
-            let is_settled = |so_far: &[Pair]| matches!(so_far, [a, b] if self.standard.rejects(a) == self.standard.rejects(b));
-            let due: Vec<_> = (0..chosen.len()).filter(|at| !is_settled(&results[*at])).collect();
-            let ends: Vec<_> = due.iter().map(|at| (chosen[*at].client, chosen[*at].server)).collect();
-            due.into_iter()
-                .zip(field.retest(self.rail, &ends)?)
-                .for_each(|(at, pair)| results[at].extend(pair));
-        }
-        results.retain(|tries| !tries.is_empty());
-        let (confirmed, cleared): (Vec<_>, Vec<_>) =
-            results.into_iter().partition(|tries| self.is_mostly_bad(tries));
-        field.mesh.cleared += cleared.len() as u64;
-        // A missed pass mark stands until it is cleared. Being slower than the peers once does not.
-        let (standing, unsure): (Vec<_>, Vec<_>) =
-            left.into_iter().partition(|pair| pair.troubles().next().is_some());
-        if !unsure.is_empty() {
-            field.mesh.warnings.push(Warning {
-                kind: WarningKind::UnsteadyRate,
-                message: format!(
-                    "{} more pairs fell short of their peers, too many to test again; the worst were",
-                    unsure.len()
-                ),
-                hint: "the figures scatter widely: measure for longer with --duration, on idle hosts".into(),
+    /// Returns the pairs that stay bad. They go in batches, so that a host with very many is not
+    /// tested on all of them once enough have stayed bad.
+    fn retest_pairs(&mut self, work: &mut Fieldwork<'_>) -> Result<Vec<Finding>, Interrupted> {
+        let (mut open, mut links): (Vec<_>, _) =
+            (self.shortfalls.iter().map(Pair::ends).collect(), Vec::new());
+        loop {
+            open.retain(|ends| {
+                ends.iter().all(|host| !self.records[*host].is_settled() && work.is_present(*host))
             });
+            let (mut taken, mut batch, mut later) = (vec![0; self.records.len()], Vec::new(), Vec::new());
+            for [a, b] in open {
+                if taken[a].max(taken[b]) < 2 * LINKS_OF_A_BAD_HOST {
+                    (taken[a], taken[b]) = (taken[a] + 1, taken[b] + 1);
+                    batch.push((a, vec![b]));
+                } else {
+                    later.push([a, b]);
+                }
+            }
+            if batch.is_empty() {
+                return Ok(links);
+            }
+            for tries in self.settle(work, &batch)?.into_iter().filter(|tries| tries.len() > 1) {
+                if self.is_confirmed(&tries) {
+                    tries[0].ends().into_iter().for_each(|host| self.records[host].bad_links += 1);
+                    links.push(self.finding(Culprit::Link(tries[0].client, tries[0].server), &tries));
+                } else {
+                    work.mesh.cleared += 1;
+                }
+            }
+            open = later;
         }
-        let link = |tries: Vec<Pair>| {
-            let (charge, evidence) = self.evidence(&tries);
-            Finding { rail: self.rail, hosts: tries[0].ends().to_vec(), charge, evidence }
-        };
-        Some(confirmed.into_iter().chain(standing.into_iter().map(|pair| vec![pair])).map(link).collect())
     }
 
-    /// Lowest for the pair that is furthest from the standard.
-    fn merit(&self, pair: &Pair) -> f64 {
-        let bandwidth =
-            pair.ways().map(|way| way.2.zip(self.standard.least_gbit).map(|(gbit, least)| gbit / least));
-        let latency = self
-            .standard
-            .most_latency_ns
-            .zip(pair.latency_p50_ns)
-            .map(|(most, latency)| most / latency as f64);
-        let troubled = pair.troubles().next().map(|_| 0.0);
-        bandwidth.into_iter().chain([latency, troubled]).flatten().fold(1.0, f64::min)
+    /// Measures each host against its partners in turn, until two tries agree in every respect.
+    fn settle(
+        &self,
+        work: &mut Fieldwork<'_>,
+        lineups: &[(usize, Vec<usize>)],
+    ) -> Result<Vec<Vec<Pair>>, Interrupted> {
+        let faults = |pair: &Pair| Fault::ALL.map(|fault| self.standard.finds(fault, pair));
+        let mut results = vec![Vec::new(); lineups.len()];
+        for attempt in 0..TRIES {
+            let due: Vec<_> = (0..lineups.len())
+                .filter(|at| !matches!(&results[*at][..], [a, b] if faults(a) == faults(b)))
+                .collect();
+            let pairs = due
+                .iter()
+                .map(|at| &lineups[*at])
+                .map(|(host, partners)| (*host, partners[attempt % partners.len()]));
+            let measured = work.retest(self.rail, &pairs.collect::<Vec<_>>(), attempt)?;
+            due.into_iter().zip(measured).for_each(|(at, pair)| results[at].extend(pair));
+        }
+        Ok(results)
     }
 
-    fn is_mostly_bad(&self, tries: &[Pair]) -> bool {
-        2 * tries.iter().filter(|pair| self.standard.rejects(pair)).count() > tries.len()
+    fn is_confirmed(&self, tries: &[Pair]) -> bool {
+        tries.iter().filter(|pair| self.standard.rejects(pair)).count() >= 2
     }
 
     /// What most of the tries show about their client, with an example.
-    fn evidence(&self, tries: &[Pair]) -> (Charge, String) {
+    fn finding(&self, culprit: Culprit, tries: &[Pair]) -> Finding {
         let showing = |fault: Fault| tries.iter().filter(move |pair| self.standard.finds(fault, pair));
         let faults: Vec<_> =
             Fault::ALL.into_iter().filter(|fault| 2 * showing(*fault).count() > tries.len()).collect();
-        let charge = match faults[..] {
-            [Fault::Forward] => Charge::Sending,
-            [Fault::Reverse] => Charge::Receiving,
-            _ => Charge::BothWays,
+        let ways = match faults[..] {
+            [Fault::Forward] => Ways::Out,
+            [Fault::Reverse] => Ways::In,
+            _ => Ways::Both,
         };
-        let shown = if faults.is_empty() { Fault::ALL.to_vec() } else { faults };
-        let examples = shown
-            .into_iter()
-            .filter_map(|fault| Some((fault, self.standard.describe(fault, showing(fault).next()?))));
-        let mut examples: Vec<_> = examples.collect();
-        examples.dedup_by(|later, first| later.0 == Fault::Reverse && first.0 == Fault::Forward);
-        (charge, examples.into_iter().map(|example| example.1).collect::<Vec<_>>().join("; "))
+        let mut shown = if faults.is_empty() { Fault::ALL.to_vec() } else { faults };
+        // One example serves for both ways.
+        if shown.contains(&Fault::Forward) && showing(Fault::Forward).next().is_some() {
+            shown.retain(|fault| *fault != Fault::Reverse);
+        }
+        let examples =
+            shown.into_iter().filter_map(|fault| Some(self.standard.describe(fault, showing(fault).next()?)));
+        Finding { rail: self.rail, culprit, ways, evidence: examples.collect::<Vec<_>>().join("; ") }
     }
 }

@@ -4,12 +4,15 @@
 //! [`Fleet`], which is [`Agents`] on a real cluster.
 
 mod blame;
+mod fieldwork;
 mod fleet;
 pub mod hosts;
+mod incast;
 mod inquiry;
 mod rails;
 mod result;
 pub mod schedule;
+mod standard;
 mod survey;
 
 use serde::{Deserialize, Serialize};
@@ -17,8 +20,9 @@ use serde::{Deserialize, Serialize};
 pub use self::{
     fleet::{AGENT_COMMAND, Agents, Launch, Launcher, agent},
     result::{
-        Agent, AgentPort, Fault, Mesh, Pair, Pattern, Standard, Suspect, SuspectKind, Trouble, TroubleKind,
+        Agent, AgentPort, Mesh, MeshPlan, Pair, Pattern, Suspect, SuspectKind, Trouble, TroubleKind, Way,
     },
+    standard::Standard,
     survey::{Milestone, Survey},
 };
 use crate::report::Warning;
@@ -44,6 +48,8 @@ pub struct Measurement {
     /// The gravest.
     pub trouble: Option<Trouble>,
     pub warnings: Vec<Warning>,
+    /// The transport, and the client's port.
+    pub path: Option<String>,
 }
 
 impl Measurement {
@@ -53,6 +59,7 @@ impl Measurement {
         Self {
             gbit_per_second: self.gbit_per_second.into_iter().chain(other.gbit_per_second).reduce(f64::max),
             latency_p50_ns: self.latency_p50_ns.into_iter().chain(other.latency_p50_ns).min(),
+            path: self.path.or(other.path),
             trouble: troubles.max_by_key(|trouble| trouble.kind),
             warnings: Warning::first_of_each_kind(self.warnings.iter().chain(&other.warnings)),
         }
@@ -63,10 +70,9 @@ pub trait Fleet {
     /// One for each host, as they now stand.
     fn agents(&self) -> &[Agent];
 
-    /// How many steps a job has.
-    fn steps(&self) -> usize;
-
-    /// Runs the jobs at the same time, and gives their measurements in order; `None` once
-    /// interrupted. No host is the client of two.
-    fn run(&mut self, jobs: &[Job]) -> Option<Vec<Measurement>>;
+    /// Runs the jobs at the same time, and gives their measurements in order. No host is the client of two.
+    fn run(&mut self, jobs: &[Job]) -> Result<Vec<Measurement>, Interrupted>;
 }
+
+#[derive(Clone, Copy, Debug)]
+pub struct Interrupted;

@@ -1,13 +1,15 @@
 //! The result of a mesh.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Measurement, Standard};
 use crate::{
     Failure,
-    qualify::Profile,
+    qualify::{Profile, Step},
     report::{Check, Verdict, Warning},
-    units::{nanos, three_digits},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -19,7 +21,7 @@ pub struct Mesh {
     pub started: String,
     pub seconds: f64,
     pub profile: Option<Profile>,
-    pub pattern: Pattern,
+    pub plan: MeshPlan,
     /// The names as given. Rows refer to them by index.
     pub hosts: Vec<String>,
     /// One for each of `hosts`.
@@ -41,6 +43,18 @@ pub struct Mesh {
     pub retests: Vec<Pair>,
 }
 
+/// The settings, enough to repeat the mesh.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MeshPlan {
+    pub pattern: Pattern,
+    /// A share of the median.
+    pub suspect_bandwidth: f64,
+    /// A multiple of the median.
+    pub suspect_latency: f64,
+    /// What each pair ran, each way.
+    pub steps: Vec<Step>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "name", rename_all = "kebab-case")]
 pub enum Pattern {
@@ -59,6 +73,18 @@ pub enum Pattern {
     },
 }
 
+impl Pattern {
+    /// Their number and their seed.
+    pub(super) fn random_rounds(self) -> Option<(usize, u64)> {
+        match self {
+            Self::Random { rounds, seed } | Self::Rails { rounds: Some(rounds), seed } => {
+                Some((rounds, seed))
+            }
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Agent {
@@ -70,6 +96,14 @@ pub struct Agent {
     pub ports: Vec<AgentPort>,
     /// Why it never started or did not finish.
     pub absence: Option<String>,
+    /// The transports and ports that it sent over, as read back from its connections.
+    pub paths: BTreeSet<String>,
+}
+
+impl Agent {
+    pub fn has_called(&self) -> bool {
+        self.host.is_some()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -104,13 +138,60 @@ fn is_first(rail: &usize) -> bool {
     *rail == 0
 }
 
+/// One direction of a pair.
+#[derive(Clone, Copy)]
+pub struct Way<'a> {
+    pub from: usize,
+    pub to: usize,
+    pub gbit_per_second: Option<f64>,
+    pub trouble: Option<&'a Trouble>,
+}
+
 impl Pair {
-    /// Each way's sender, receiver, bandwidth and trouble.
-    pub fn ways(&self) -> [(usize, usize, Option<f64>, Option<&Trouble>); 2] {
-        [
-            (self.client, self.server, self.gbit_per_second, self.trouble.as_deref()),
-            (self.server, self.client, self.reverse_gbit_per_second, self.reverse_trouble.as_deref()),
-        ]
+    pub(super) fn new(
+        rail: usize,
+        (client, server): (usize, usize),
+        there: Measurement,
+        back: Measurement,
+    ) -> Self {
+        // To a kilobit, which keeps a million rows short.
+        let rounded = |gbit: Option<f64>| gbit.map(|gbit| (gbit * 1e6).round() / 1e6);
+        Self {
+            client,
+            server,
+            rail,
+            gbit_per_second: rounded(there.gbit_per_second),
+            reverse_gbit_per_second: rounded(back.gbit_per_second),
+            latency_p50_ns: there.latency_p50_ns.into_iter().chain(back.latency_p50_ns).min(),
+            trouble: there.trouble.map(Box::new),
+            reverse_trouble: back.trouble.map(Box::new),
+        }
+    }
+
+    pub fn forward(&self) -> Way<'_> {
+        Way {
+            from: self.client,
+            to: self.server,
+            gbit_per_second: self.gbit_per_second,
+            trouble: self.trouble.as_deref(),
+        }
+    }
+
+    pub fn reverse(&self) -> Way<'_> {
+        Way {
+            from: self.server,
+            to: self.client,
+            gbit_per_second: self.reverse_gbit_per_second,
+            trouble: self.reverse_trouble.as_deref(),
+        }
+    }
+
+    pub fn ways(&self) -> [Way<'_>; 2] {
+        [self.forward(), self.reverse()]
+    }
+
+    pub fn has(&self, kind: TroubleKind) -> bool {
+        self.troubles().any(|trouble| trouble.kind == kind)
     }
 
     pub(super) fn ends(&self) -> [usize; 2] {
@@ -136,70 +217,6 @@ pub enum TroubleKind {
     Unstarted,
     /// Such as corruption or a stall. It is never noise, so no later test clears it.
     Failed,
-}
-
-/// What the pairs of one rail are held to, by their peers.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Standard {
-    /// The usual name of the rail's port.
-    pub rail: Option<String>,
-    pub median_gbit: Option<f64>,
-    pub median_latency_ns: Option<f64>,
-    pub least_gbit: Option<f64>,
-    pub most_latency_ns: Option<f64>,
-}
-
-/// The ways in which a pair can fall short.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fault {
-    Forward,
-    Reverse,
-    Latency,
-}
-
-impl Fault {
-    pub(super) const ALL: [Self; 3] = [Self::Forward, Self::Reverse, Self::Latency];
-}
-
-impl Standard {
-    pub fn finds(&self, fault: Fault, pair: &Pair) -> bool {
-        if fault == Fault::Latency {
-            return pair
-                .latency_p50_ns
-                .zip(self.most_latency_ns)
-                .is_some_and(|(latency, most)| latency as f64 > most);
-        }
-        let (_, _, gbit, trouble) = pair.ways()[fault as usize];
-        trouble.is_some() || gbit.zip(self.least_gbit).is_some_and(|(gbit, least)| gbit < least)
-    }
-
-    pub fn rejects(&self, pair: &Pair) -> bool {
-        Fault::ALL.into_iter().any(|fault| self.finds(fault, pair))
-    }
-
-    /// The evidence of a fault that `finds` has found.
-    pub(super) fn describe(&self, fault: Fault, pair: &Pair) -> String {
-        let share = |value: f64, median: Option<f64>| value / median.unwrap_or(value);
-        if fault == Fault::Latency {
-            let latency = pair.latency_p50_ns.unwrap_or(0) as f64;
-            return format!(
-                "a latency of {}, {:.1} times the median",
-                nanos(latency),
-                share(latency, self.median_latency_ns)
-            );
-        }
-        match pair.ways()[fault as usize] {
-            (.., Some(trouble)) => trouble.detail.clone(),
-            (_, _, gbit, None) => {
-                let gbit = gbit.unwrap_or(0.0);
-                format!(
-                    "{} Gbit/s, {:.0}% of the median",
-                    three_digits(gbit),
-                    100.0 * share(gbit, self.median_gbit)
-                )
-            }
-        }
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -232,7 +249,15 @@ pub enum SuspectKind {
 
 impl SuspectKind {
     pub fn name(self) -> &'static str {
-        ["cluster", "missing", "lost", "host", "nic", "direction", "link"][self as usize]
+        match self {
+            Self::Cluster => "cluster",
+            Self::Missing => "missing",
+            Self::Lost => "lost",
+            Self::Host => "host",
+            Self::Nic => "nic",
+            Self::Direction => "direction",
+            Self::Link => "link",
+        }
     }
 }
 

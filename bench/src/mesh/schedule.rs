@@ -1,5 +1,8 @@
 //! Which hosts meet in which round. No host is in two pairs of one round.
 
+/// Retests take about this many rounds, where they could take fewer.
+const RETEST_ROUNDS: usize = 16;
+
 pub type Round = Vec<(usize, usize)>;
 
 /// How many rounds it takes for every pair to meet: n - 1, or n where one must sit each round out.
@@ -32,12 +35,16 @@ pub fn shuffled(hosts: &[usize], seed: u64) -> Vec<usize> {
     hosts
 }
 
-/// Puts each pair in the first round after those of its hosts' earlier pairs. The rounds hold
-/// indices into `pairs`.
-pub(super) fn pack(pairs: &[(usize, usize)], hosts: usize) -> Vec<Vec<usize>> {
+/// Rounds, as indices into `pairs`, with few pairs in each: pairs that were slow because they
+/// shared an uplink must not meet there again.
+pub(super) fn spread(pairs: &[(usize, usize)], hosts: usize, seed: u64) -> Vec<Vec<usize>> {
     let (mut rounds, mut free_from): (Vec<Vec<usize>>, _) = (Vec::new(), vec![0; hosts]);
-    for (index, &(a, b)) in pairs.iter().enumerate() {
-        let round = free_from[a].max(free_from[b]);
+    let room = pairs.len().div_ceil(RETEST_ROUNDS);
+    for index in shuffled(&Vec::from_iter(0..pairs.len()), seed) {
+        let (a, b) = pairs[index];
+        let round = (free_from[a].max(free_from[b])..rounds.len())
+            .find(|round| rounds[*round].len() < room)
+            .unwrap_or(rounds.len());
         rounds.resize(rounds.len().max(round + 1), Vec::new());
         rounds[round].push(index);
         (free_from[a], free_from[b]) = (round + 1, round + 1);

@@ -3,7 +3,7 @@
 mod transaction;
 mod validate;
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use rbench_transports::{
     Fabric, Op, Service, Tuning,
@@ -11,6 +11,7 @@ use rbench_transports::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub use self::transaction::{Step, parse_steps};
 
@@ -198,6 +199,13 @@ impl Plan {
             Test::Bandwidth(transfer) => Some(transfer),
             _ => None,
         }
+    }
+
+    /// Each setting that has a value, by its key in the JSON.
+    pub fn settings(&self) -> BTreeMap<String, String> {
+        let Ok(Value::Object(settings)) = serde_json::to_value(self) else { return BTreeMap::new() };
+        let given = settings.into_iter().filter(|(_, value)| !value.is_null());
+        given.map(|(key, value)| (key, value.to_string().replace('"', ""))).collect()
     }
 
     /// What the test needs of the way that connections are made.

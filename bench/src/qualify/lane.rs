@@ -12,7 +12,6 @@ use crate::{
     client::{Client, Target, inventory_for},
     doctor::{self, Diagnosis, Finding, Machine},
     plan::{Amount, Ping, Test},
-    report::Verdict,
 };
 
 /// How long the server's port of the same name gets to show that it is the partner.
@@ -76,21 +75,31 @@ impl Lane {
     pub fn examine(&mut self, client: &Client, plan: &Plan) -> Diagnosis {
         let ping = Test::Ping(Ping { amount: Amount::Count(1), ..Ping::default() });
         let plan = Plan { path: self.path.clone(), timeout_seconds: plan.timeout_seconds, ..Plan::new(ping) };
-        if self.port.is_some() && self.path.server_device.is_none() {
-            self.prefer_the_namesake(client, &plan);
-        }
-        let diagnosis = doctor::examine(client, &Plan { path: self.path.clone(), ..plan }, findings_for);
+        let is_unpaired = self.port.is_some() && self.path.server_device.is_none();
+        let doubt = if is_unpaired { self.prefer_the_namesake(client, &plan) } else { None };
+        let own = |ping: &Report| findings_for(ping).into_iter().chain(doubt).collect();
+        let diagnosis = doctor::examine(client, &Plan { path: self.path.clone(), ..plan }, own);
         Diagnosis { name: self.port.as_ref().map(PortName::to_string), ..diagnosis }
     }
 
     /// Where addresses do not tell which ports are cabled together, as on InfiniBand, every port
-    /// would otherwise take the server's first, and its others would go untested.
-    fn prefer_the_namesake(&mut self, client: &Client, ping: &Plan) {
+    /// would otherwise take the server's first, and its others would go untested. Returns a warning
+    /// if that cannot be had.
+    fn prefer_the_namesake(&mut self, client: &Client, ping: &Plan) -> Option<Finding> {
         let path = Wishes { server_device: self.path.device.clone(), ..self.path.clone() };
         let plan = Plan { path, timeout_seconds: ping.timeout_seconds.min(NAMESAKE_SECONDS), ..ping.clone() };
-        if client.run(&plan, &mut |_| {}).verdict == Verdict::Pass {
+        let Some(trouble) = client.run(&plan, &mut |_| {}).trouble() else {
             self.path = plan.path;
-        }
+            return None;
+        };
+        let detail = format!(
+            "the server's port of this name did not answer, so another stands in and it goes untested: {trouble}"
+        );
+        Some(Finding::warn(
+            "partner",
+            detail,
+            "if the two should reach each other, qualify them with --device and --server-device",
+        ))
     }
 }
 

@@ -5,40 +5,46 @@ mod result;
 
 use std::{thread, time::Instant};
 
-use rbench_transports::Cause;
+use rbench_transports::{Cause, Error};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::lane::Lane;
 pub use self::result::{Equipment, Profile, Qualification, Skipped};
-use crate::{Plan, Report, Update, client::Client, marks::Mark, report::Verdict};
+use crate::{Failure, Plan, Report, Side, Update, client::Client, marks::Mark, report::Verdict};
 
 /// One run of a suite.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "SuiteStep")]
 pub struct Step {
     /// `None` for a test that is run by itself.
     pub name: Option<String>,
     pub plan: Plan,
     pub marks: Vec<Mark>,
-    /// Whether a transport that lacks what it needs may skip it.
+    /// Whether a transport that lacks what it needs may skip it. With a pass mark to meet, it never may.
     pub is_optional: bool,
 }
 
+pub enum Outcome {
+    Ran(Box<Report>),
+    Skipped(Skipped),
+}
+
 impl Step {
-    /// The judged report, or the reason for skipping the step.
-    pub fn run(
-        &self,
-        client: &Client,
-        baseline: &[Report],
-        observer: &mut dyn FnMut(Update),
-    ) -> Result<Report, String> {
+    pub fn run(&self, client: &Client, baseline: &[Report], observer: &mut dyn FnMut(Update)) -> Outcome {
         let mut report = client.run(&self.plan, observer);
-        let lack = report.error.as_ref().filter(|error| error.cause == Some(Cause::Unsupported));
-        if let Some(lack) = lack.filter(|_| self.is_optional && report.verdict == Verdict::Error) {
-            return Err(lack.message.clone());
+        let lack = report
+            .error
+            .as_ref()
+            .filter(|error| error.cause == Some(Cause::Unsupported) && report.verdict == Verdict::Error);
+        let may_skip =
+            self.is_optional && !self.marks.iter().any(|mark| mark.needs_its_run(report.transport()));
+        if let Some(lack) = lack.filter(|_| may_skip) {
+            return Outcome::Skipped(Skipped { name: self.title().into(), reason: lack.message.clone() });
         }
         report.name.clone_from(&self.name);
         report.apply(&self.marks, baseline);
-        Ok(report)
+        Outcome::Ran(Box::new(report))
     }
 
     fn title(&self) -> &str {
@@ -84,15 +90,8 @@ impl Suite<'_> {
         let (began, test) =
             (Instant::now(), if self.profile.is_some() { "qualify" } else { first.plan.test.name() });
         let mut result = Qualification::begin(test, self.profile.clone());
-        let mut publish = |result: &mut Qualification, progress: Option<(&str, f64)>| match progress {
-            Some((title, fraction)) => observer(Milestone::Progress { title, fraction }),
-            None => {
-                result.seconds = began.elapsed().as_secs_f64();
-                result.judge();
-                observer(Milestone::Result(result));
-            }
-        };
         let lanes = self.open_lanes(client, &first.plan, &mut result);
+        result.judge();
         let together = if self.coverage == Coverage::AllPortsAtOnce { lanes.len().max(1) } else { 1 };
         let turns: Vec<Vec<Step>> = (lanes.chunks(together))
             .flat_map(|lanes| {
@@ -100,19 +99,21 @@ impl Suite<'_> {
             })
             .collect();
         let total = turns.len() * self.repeats as usize;
-        publish(&mut result, None);
         for (number, turn) in turns.iter().cycle().take(total).enumerate() {
+            observer(Milestone::Result(&result));
             if client.interrupt.is_raised() {
                 return result;
             }
             let mut show = |fraction| {
-                publish(&mut result, Some((turn[0].title(), (number as f64 + fraction) / total as f64)))
+                observer(Milestone::Progress {
+                    title: turn[0].title(),
+                    fraction: (number as f64 + fraction) / total as f64,
+                })
             };
             show(0.0);
-            for (step, outcome) in turn.iter().zip(self.run_together(client, turn, &mut show)) {
-                result.add(step.title(), outcome);
-            }
-            publish(&mut result, None);
+            self.run_together(client, turn, &mut show).into_iter().for_each(|outcome| result.add(outcome));
+            result.seconds = Some(began.elapsed().as_secs_f64());
+            result.judge();
             // Repeating a lone test that cannot start would only repeat the wait.
             if self.profile.is_none() && result.runs.first().is_some_and(|run| run.verdict == Verdict::Error)
             {
@@ -140,12 +141,7 @@ impl Suite<'_> {
         lanes
     }
 
-    fn run_together(
-        &self,
-        client: &Client,
-        steps: &[Step],
-        show: &mut dyn FnMut(f64),
-    ) -> Vec<Result<Report, String>> {
+    fn run_together(&self, client: &Client, steps: &[Step], show: &mut dyn FnMut(f64)) -> Vec<Outcome> {
         let quietly = |step: &Step| step.run(client, self.baseline, &mut |_| {});
         thread::scope(|scope| {
             let others: Vec<_> = steps[1..]
@@ -160,8 +156,11 @@ impl Suite<'_> {
             let others = others.into_iter().zip(&steps[1..]).map(|(thread, step)| match thread {
                 Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
                 Err(cause) => {
-                    let error = rbench_transports::Error::unavailable("start a thread", cause);
-                    Ok(Report::unstarted(step.plan.clone(), crate::Failure::new(crate::Side::Client, &error)))
+                    let error = Error::unavailable("start a thread", cause);
+                    Outcome::Ran(Box::new(Report::unstarted(
+                        step.plan.clone(),
+                        Failure::new(Side::Client, &error),
+                    )))
                 }
             });
             [first].into_iter().chain(others).collect()

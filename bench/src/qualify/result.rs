@@ -6,6 +6,7 @@ use rbench_transports::Fabric;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Outcome;
 use crate::{
     Failure, Report, Side,
     doctor::Diagnosis,
@@ -20,7 +21,7 @@ pub struct Qualification {
     pub verdict: Verdict,
     pub rbench: String,
     pub started: String,
-    pub seconds: f64,
+    pub seconds: Option<f64>,
     pub profile: Option<Profile>,
     /// Each host and port that took part.
     pub environment: Vec<Equipment>,
@@ -47,6 +48,12 @@ pub struct Profile {
 pub struct Skipped {
     pub name: String,
     pub reason: String,
+}
+
+impl Skipped {
+    pub fn to_check(&self) -> Check {
+        Check::new(&self.name, Status::Skip, &self.reason)
+    }
 }
 
 /// What a vendor asks about one end.
@@ -130,7 +137,7 @@ impl Qualification {
             verdict: Verdict::Interrupted,
             rbench: crate::VERSION.into(),
             started: timestamp(SystemTime::now()),
-            seconds: 0.0,
+            seconds: None,
             profile,
             environment: Vec::new(),
             checks: Vec::new(),
@@ -169,14 +176,15 @@ impl Qualification {
         all
     }
 
-    pub(super) fn add(&mut self, title: &str, outcome: Result<Report, String>) {
-        match outcome.map_err(|reason| Skipped { name: title.into(), reason }) {
-            Ok(report) => self.runs.push(report),
-            Err(skipped) if self.skipped.contains(&skipped) => {}
-            Err(skipped) => self.skipped.push(skipped),
+    pub(super) fn add(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Ran(report) => self.runs.push(*report),
+            Outcome::Skipped(skipped) if self.skipped.contains(&skipped) => {}
+            Outcome::Skipped(skipped) => self.skipped.push(skipped),
         }
     }
 
+    /// A suite counts as interrupted until this, so that one that is killed leaves no file that says `pass`.
     pub(super) fn finish(&mut self) {
         self.verdict = Verdict::Pass;
         self.judge();
@@ -190,7 +198,7 @@ impl Qualification {
                 run.checks.iter().filter(|it| it.status == Status::Pass).map(|it| &*it.name).collect();
             Check::new(run.title(), run.verdict.status(), run.trouble().unwrap_or(held.join(", ")))
         });
-        let skipped = self.skipped.iter().map(|it| Check::new(&it.name, Status::Skip, &it.reason));
+        let skipped = self.skipped.iter().map(|it| it.to_check());
         self.checks = self.diagnoses.iter().map(summarise).chain(runs).chain(skipped).collect();
         self.checks.sort_by_key(|check| check.status != Status::Fail);
 

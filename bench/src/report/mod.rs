@@ -4,6 +4,7 @@ mod assemble;
 mod checks;
 mod connections;
 mod host;
+mod matching;
 mod point;
 mod warnings;
 

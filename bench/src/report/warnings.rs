@@ -34,6 +34,8 @@ pub enum WarningKind {
     Retransmits,
     Congestion,
     DeviceEvent,
+    /// In a mesh: hosts differ in their active ports, or rails in their speed.
+    UnevenPorts,
     /// Of a later version of rbench.
     #[serde(other)]
     Other,

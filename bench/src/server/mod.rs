@@ -35,9 +35,9 @@ use crate::{
     lock,
 };
 
-/// With more connections than this still in their handshake, the oldest is dropped. A real client
-/// is through in a few round trips, so idle ones cannot crowd it out.
-const MOST_HANDSHAKES: usize = 256;
+/// With more connections than this, or than there may be clients, still in their handshake, the oldest
+/// is dropped. A real client is through in a few round trips, so idle ones cannot crowd it out.
+const MOST_HANDSHAKES: u64 = 256;
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
 #[derive(Clone, Debug, Default)]
@@ -181,7 +181,9 @@ impl Server {
         let is_short_of_descriptors =
             accepted.as_ref().is_err_and(|cause| cause.kind() != io::ErrorKind::WouldBlock);
         let mut handshakes = lock(&self.handshakes);
-        if is_short_of_descriptors || handshakes.len() >= MOST_HANDSHAKES {
+        if is_short_of_descriptors
+            || handshakes.len() as u64 >= MOST_HANDSHAKES.max(self.config.limits.clients)
+        {
             handshakes.pop_first().into_iter().for_each(|(_, oldest)| oldest.close());
         }
         if is_short_of_descriptors {

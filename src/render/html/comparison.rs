@@ -21,7 +21,11 @@ pub fn comparison(comparison: &Comparison) -> String {
         value: if it.metric.is_better_high() { it.change } else { -it.change },
         behind: None,
         label: format!("{:+.1}%", 100.0 * it.change),
-        tone: ["fail", "pass", "skip", "skip"][it.outcome as usize],
+        tone: match it.outcome {
+            Outcome::Worse => "fail",
+            Outcome::Better => "pass",
+            Outcome::Noise | Outcome::Same => "skip",
+        },
     });
     let settings = difference_rows(comparison, true, "setting");
     Page {

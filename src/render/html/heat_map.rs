@@ -8,7 +8,7 @@ use rbench_bench::mesh::{Mesh, SuspectKind};
 use super::chart::{figure, tenths};
 use crate::render::{
     cell,
-    matrix::{Matrix, Quantity, Shade},
+    matrix::{MOST_NUMBERS, Matrix, Quantity, Shade},
     mesh::{number, standard},
 };
 
@@ -17,7 +17,6 @@ const SIDE: f64 = 384.0;
 const MARGIN: f64 = 76.0;
 /// At three units a cell, one bad link still shows.
 const MOST_CELLS: usize = 128;
-const MOST_NUMBERS: usize = 12;
 const NAME_HEIGHT: f64 = 12.0;
 const NAME_LETTERS: usize = 11;
 const MOST_RINGS: usize = 200;

@@ -28,6 +28,7 @@ pub fn mesh(mesh: &Mesh) -> String {
         summary: words::tally(mesh),
         facts: vec![
             words::title(mesh),
+            words::paths(mesh),
             mesh.started.replace('T', " ").replace('Z', " UTC"),
             duration(mesh.seconds),
         ],
@@ -94,7 +95,7 @@ fn environment(mesh: &Mesh) -> Markup {
         ]
     };
     let mut kinds: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-    for (name, agent) in mesh.hosts.iter().zip(&mesh.agents).filter(|(_, agent)| agent.host.is_some()) {
+    for (name, agent) in mesh.hosts.iter().zip(&mesh.agents).filter(|(_, agent)| agent.has_called()) {
         kinds.entry(describe(agent)).or_default().push(name);
     }
     let rows = kinds.into_iter().map(|([ports, kernel, rbench], names)| {

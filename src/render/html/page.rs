@@ -3,7 +3,7 @@
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use rbench_bench::report::{Check, Verdict, Warning};
 
-use crate::render::{filled_columns, printable};
+use crate::{console::harmless, render::filled_columns};
 
 /// Should escaping ever fail, the browser still runs and fetches nothing.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
@@ -50,7 +50,7 @@ impl Page<'_> {
                 }
             }
         };
-        printable(&page.0) + "\n"
+        harmless(&page.0) + "\n"
     }
 }
 

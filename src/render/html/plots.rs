@@ -75,19 +75,19 @@ impl Group<'_> {
     }
 }
 
-fn is_stream(run: &Report) -> bool {
+fn is_bandwidth(run: &Report) -> bool {
     matches!(run.plan.test, Test::Bandwidth(_))
 }
 
-fn is_volley(run: &Report) -> bool {
+fn is_latency(run: &Report) -> bool {
     matches!(run.plan.test, Test::Latency(_))
 }
 
 pub(super) fn bandwidth(runs: &[Report]) -> Markup {
     // Checking every byte measures the processor, so those runs stay out of the NIC's curves.
     let is_verified = |run: &Report| run.plan.transfer().is_some_and(|transfer| transfer.verify);
-    let has_unverified = runs.iter().any(|run| is_stream(run) && !is_verified(run));
-    let groups = groups(runs, |run| is_stream(run) && is_verified(run) != has_unverified);
+    let has_unverified = runs.iter().any(|run| is_bandwidth(run) && !is_verified(run));
+    let groups = groups(runs, |run| is_bandwidth(run) && is_verified(run) != has_unverified);
     let link = runs.iter().filter_map(Report::link_rate_gbit).reduce(f64::max);
     let levels = link.map(|rate| (format!("link, {rate} Gbit/s"), rate)).into_iter().collect();
     let by_size = |figure: fn(&Point) -> Option<f64>| {
@@ -125,8 +125,8 @@ pub(super) fn bandwidth(runs: &[Report]) -> Markup {
 }
 
 pub(super) fn latency(runs: &[Report]) -> Markup {
-    let has_volleys = runs.iter().any(is_volley);
-    let groups = groups(runs, |run| is_volley(run) || !has_volleys);
+    let has_latency = runs.iter().any(is_latency);
+    let groups = groups(runs, |run| is_latency(run) || !has_latency);
     let remark = format!("median, and p99 dashed; {LATENCY_MEANING}");
     let chart = |title, x| Chart { title, remark: &remark, x, y: TIME, levels: Vec::new() };
     let by_size = groups.iter().map(|group| {
@@ -176,10 +176,10 @@ pub(super) fn over_time(runs: &[Report]) -> Markup {
         points.retain(|it| it.0.seconds >= most / 5.0);
         points.into_iter().take(MOST_TIMELINES)
     };
-    let streams = longest(is_stream).map(|(point, name)| {
+    let streams = longest(is_bandwidth).map(|(point, name)| {
         timeline(name, &point.intervals, &|it| Some(it.ops_per_second * point.size as f64 * 8e-9))
     });
-    let volleys = longest(is_volley).map(|(point, name)| Series {
+    let volleys = longest(is_latency).map(|(point, name)| Series {
         dashed: timeline(String::new(), &point.intervals, &|it| Some(it.max_ns? as f64)).solid,
         ..timeline(name, &point.intervals, &|it| it.mean_ns)
     });

@@ -32,7 +32,7 @@ pub fn qualification(suite: &Qualification) -> String {
         title: words::title(suite),
         verdict: suite.verdict,
         summary: words::tally(suite),
-        facts: vec![path(suite), suite.started.replace('T', " ").replace('Z', " UTC"), duration(suite.seconds)],
+        facts: vec![path(suite), suite.started.replace('T', " ").replace('Z', " UTC"), cell(suite.seconds, duration)],
         rbench: &suite.rbench,
         sections: vec![
             ("Failures", html! {
@@ -75,7 +75,9 @@ fn headlines(runs: &[Report]) -> Markup {
     let points = |name: &'static str| {
         runs.iter().filter(move |run| run.plan.test.name() == name).flat_map(|run| &run.points)
     };
-    let streams = || points("bandwidth").filter(|point| point.directions.is_empty() || runs.len() == 1);
+    // The sum of two directions is no match for one, so it shows only where there is nothing else.
+    let has_one_way = points("bandwidth").any(|point| point.directions.is_empty());
+    let streams = || points("bandwidth").filter(|point| point.directions.is_empty() == has_one_way);
     let fastest = streams()
         .filter_map(|point| Some((point, point.gbit_per_second?)))
         .max_by(|a, b| a.1.total_cmp(&b.1));
@@ -137,12 +139,8 @@ fn moved_counters(runs: &[Report]) -> Markup {
     }
     let moved =
         totals.iter().filter(|(_, moved)| **moved != [0, 0]).map(|((_, name, port), [client, server])| {
-            let meaning = cell(counters::trouble(name), |trouble| match trouble {
-                Trouble::Error => "errors".into(),
-                Trouble::Retransmit => "retransmits".into(),
-                Trouble::Congestion => "congestion".into(),
-            });
-            row([name, port, &meaning, &count(*client), &count(*server)])
+            let meaning = counters::trouble(name).map_or("", Trouble::name);
+            row([name, port, meaning, &count(*client), &count(*server)])
         });
     let rows: Vec<_> =
         [row(["counter", "port", "sign of", "client", "server"])].into_iter().chain(moved).collect();
@@ -191,8 +189,7 @@ fn environment(suite: &Qualification) -> Markup {
 fn every_run(suite: &Qualification) -> Markup {
     let mut runs: Vec<_> = suite.runs.iter().collect();
     runs.sort_by_key(|run| run.verdict.status() != Status::Fail);
-    let skipped: Vec<_> =
-        suite.skipped.iter().map(|it| Check::new(&it.name, Status::Skip, &it.reason)).collect();
+    let skipped: Vec<_> = suite.skipped.iter().map(|it| it.to_check()).collect();
     let is_alone = runs.len() + suite.diagnoses.len() == 1;
     html! {
         @if !suite.checks.is_empty() { div.list {
@@ -215,12 +212,7 @@ fn examination(diagnosis: &Diagnosis, is_open: bool) -> Markup {
 }
 
 fn one_run(run: &Report, is_open: bool) -> Markup {
-    let settings = serde_json::to_value(&run.plan).unwrap_or_default();
-    let settings = settings
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(_, value)| !["null", "false", "[]"].contains(&&*value.to_string()));
+    let settings = run.plan.settings().into_iter().filter(|(_, value)| value != "false" && value != "[]");
     html! {
         details open[is_open] {
             summary.check { (badge(run.verdict.name(), run.verdict.name())) b { (run.title()) } span { (words::highlight(run)) } }
@@ -233,7 +225,7 @@ fn one_run(run: &Report, is_open: bool) -> Markup {
             @if let Some(connections) = &run.connections { (table(&figures::stage_rows(connections), 1)) p.note { "times in us" } }
             (checks(&run.checks))
             @for warning in &run.warnings { div.check { (badge("warn", "warn")) b { "warning" } span { (warning.message) } } }
-            p.note { "Settings: " (join(settings.map(|(key, value)| format!("{key} {value}")), ", ").replace('"', "")) }
+            p.note { "Settings: " (join(settings.map(|(key, value)| format!("{key} {value}")), ", ")) }
         }
     }
 }

@@ -20,6 +20,18 @@ pub enum Trouble {
     Congestion,
 }
 
+impl Trouble {
+    pub const ALL: [Self; 3] = [Self::Error, Self::Retransmit, Self::Congestion];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Error => "errors",
+            Self::Retransmit => "retransmits",
+            Self::Congestion => "congestion",
+        }
+    }
+}
+
 const ERRORS: &str = "symbol_error link_downed link_error_recovery port_rcv_errors \
     local_link_integrity_errors excessive_buffer_overrun_errors port_rcv_remote_physical_errors \
     req_transport_retries_exceeded req_rnr_retries_exceeded rx_icrc_encapsulated req_remote_access_errors \
@@ -57,6 +69,23 @@ pub fn read(sysfs: &Sysfs, port: &PortName) -> Counters {
         );
     }
     counters
+}
+
+/// The counters that rbench knows of, and all that this host has.
+pub fn names(sysfs: &Sysfs) -> Vec<String> {
+    let ports = sysfs.list("class/infiniband").into_iter().flat_map(|device| {
+        let numbers = sysfs.list(&format!("class/infiniband/{device}/ports"));
+        numbers
+            .into_iter()
+            .filter_map(move |number| Some(PortName { device: device.clone(), number: number.parse().ok()? }))
+    });
+    let own = ports.map(|port| read(sysfs, &port)).chain([read_host_tcp()]).flat_map(Counters::into_keys);
+    [ERRORS, RETRANSMITS, CONGESTION]
+        .into_iter()
+        .flat_map(str::split_whitespace)
+        .map(str::to_owned)
+        .chain(own)
+        .collect()
 }
 
 /// siw and `tcp` have no counters of their own, but the host's TCP counts their retransmissions.

@@ -4,6 +4,7 @@
 use std::{
     io,
     net::{SocketAddr, TcpStream},
+    panic::{AssertUnwindSafe, catch_unwind},
     path::PathBuf,
     str::FromStr,
     sync::Arc,
@@ -24,7 +25,7 @@ use crate::{
     control::Channel,
     mesh::{Agent, AgentPort, Measurement, Trouble, TroubleKind},
     plan::Test,
-    qualify::Step,
+    qualify::{Outcome, Step},
     report::Verdict,
     server::{Config, ControlPort, Limits, Server},
 };
@@ -46,15 +47,20 @@ pub enum Place {
     Node(String),
 }
 
+impl Place {
+    /// On an agent's command line, in place of an index: the launcher to ask.
+    pub(super) const FROM_SLURM: &str = "slurm";
+    pub(super) const FROM_MPI: &str = "mpi";
+}
+
 impl FromStr for Place {
     type Err = String;
 
-    /// An index, or the launcher to ask: `slurm` or `mpi`.
     fn from_str(text: &str) -> Result<Self, String> {
         let variable = |name| std::env::var(name).map_err(|_| format!("the launcher has not set {name}"));
         let index = match text {
-            "slurm" => return variable("SLURMD_NODENAME").map(Self::Node),
-            "mpi" => variable("OMPI_COMM_WORLD_RANK")?,
+            Self::FROM_SLURM => return variable("SLURMD_NODENAME").map(Self::Node),
+            Self::FROM_MPI => variable("OMPI_COMM_WORLD_RANK")?,
             index => index.to_owned(),
         };
         index.parse().map(Self::Index).map_err(|_| format!("`{index}` is not a number"))
@@ -71,7 +77,12 @@ pub fn serve(
 ) -> Result<()> {
     let port = ControlPort::bind(None, 0)?;
     let channel = Arc::new(call(addresses, &token)?);
-    let hello = Hello { place, port: port.address().port(), agent: describe_this_host() };
+    let hello = Hello {
+        place,
+        port: port.address().port(),
+        addresses: Address::of_this_host().into_iter().map(|it| it.ip).collect(),
+        agent: describe_this_host(),
+    };
     channel.send(&FromAgent::Hello(hello)).or_unavailable("greet the coordinator")?;
     let Ok(ToAgent::Brief { steps, silence }) =
         channel.receive(FRAME_BYTES, Some(Instant::now() + BRIEF_PATIENCE))
@@ -102,9 +113,9 @@ pub fn serve(
         let (channel, steps) = (Arc::clone(&channel), Arc::clone(&steps));
         threads.retain(|thread| !thread.is_finished());
         threads.push(spawn(move || {
-            let chosen =
-                steps.iter().enumerate().filter(|(number, _)| step.is_none_or(|step| step == *number));
-            let measurement = measure(&client, chosen.map(|it| it.1), ports);
+            // The coordinator waits for an answer for as long as the heartbeats go on.
+            let measurement = catch_unwind(AssertUnwindSafe(|| measure(&client, &steps, step, ports)))
+                .unwrap_or_else(|_| troubled(TroubleKind::Failed, "rbench has a bug: its agent panicked"));
             // Runs that this agent's own end cut short say nothing about the path.
             if !client.interrupt.is_raised() {
                 drop(channel.send(&FromAgent::Done(measurement)));
@@ -159,28 +170,47 @@ fn describe_this_host() -> Agent {
         kernel: Some(kernel),
         rbench: Some(crate::VERSION.into()),
         ports,
-        absence: None,
+        ..Agent::default()
     }
 }
 
-fn measure<'a>(
+fn measure(
     client: &Client,
-    steps: impl Iterator<Item = &'a Step>,
+    steps: &[Step],
+    only: Option<usize>,
     ports: Option<(String, String)>,
 ) -> Measurement {
-    let mut all = Measurement::default();
-    for mut step in steps.cloned() {
+    let (is_whole_job, chosen) =
+        (only.is_none(), only.and_then(|step| steps.get(step..=step)).unwrap_or(steps));
+    let (mut all, mut skipped) = (None, None);
+    for mut step in chosen.iter().cloned() {
         if ports.is_some() {
             (step.plan.path.device, step.plan.path.server_device) = ports.clone().unzip();
         }
-        let Ok(report) = step.run(client, &[], &mut |_| {}) else { continue };
-        all = all.merged(summarise(&report));
+        let report = match step.run(client, &[], &mut |_| {}) {
+            Outcome::Ran(report) => report,
+            Outcome::Skipped(it) => {
+                skipped = Some(it.reason);
+                continue;
+            }
+        };
+        all = Some(all.unwrap_or_else(Measurement::default).merged(summarise(&report)));
         // On a dead path, each further step would only wait out its own timeout.
         if report.error.is_some() {
             break;
         }
     }
-    all
+    // A pair that ran none of its steps has not passed.
+    let nothing_ran =
+        skipped.filter(|_| is_whole_job).map(|reason| troubled(TroubleKind::Unstarted, &reason));
+    all.or(nothing_ran).unwrap_or_default()
+}
+
+fn troubled(kind: TroubleKind, detail: &str) -> Measurement {
+    Measurement {
+        trouble: Some(Trouble { kind, detail: detail.chars().take(LONGEST_TROUBLE).collect() }),
+        ..Measurement::default()
+    }
 }
 
 fn summarise(report: &Report) -> Measurement {
@@ -200,9 +230,11 @@ fn summarise(report: &Report) -> Measurement {
     Measurement {
         gbit_per_second: streams.filter_map(|point| point.gbit_per_second).reduce(f64::max),
         latency_p50_ns: volleys.filter_map(|point| Some(point.latency_ns.as_ref()?.p50)).min(),
-        trouble: report
-            .trouble()
-            .map(|detail| Trouble { kind, detail: detail.chars().take(LONGEST_TROUBLE).collect() }),
+        trouble: report.trouble().and_then(|detail| troubled(kind, &detail).trouble),
+        path: report.client.as_ref().and_then(|host| {
+            let transport = host.link.as_ref()?.transport;
+            Some(host.nic.iter().fold(transport.to_string(), |path, nic| format!("{path} on {}", nic.name)))
+        }),
         warnings: report.warnings.clone(),
     }
 }

@@ -10,13 +10,16 @@ use std::{
     os::unix::process::CommandExt,
     path::PathBuf,
     process::{Child, Command, Stdio},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use rustix::process::{Pid, Signal, geteuid, kill_process_group};
 use tempfile::TempDir;
 
-use super::{AGENT_COMMAND, agent::TOKEN_VARIABLE};
+use super::{
+    AGENT_COMMAND,
+    agent::{Place, TOKEN_VARIABLE},
+};
 use crate::mesh::hosts::without_user;
 
 const LONGEST_COMPLAINT: usize = 300;
@@ -54,7 +57,7 @@ pub struct Launch {
 }
 
 /// What every agent is told.
-pub(super) struct Summons<'a> {
+pub(super) struct Invocation<'a> {
     pub launch: &'a Launch,
     pub hosts: &'a [String],
     pub coordinator: Vec<SocketAddr>,
@@ -62,15 +65,16 @@ pub(super) struct Summons<'a> {
 }
 
 /// One running launcher.
-pub(super) struct Errand {
+pub(super) struct Process {
     /// The indices of the hosts whose agents it starts.
     pub hosts: Vec<usize>,
+    pub deadline: Instant,
     child: Child,
     /// Holds its host file and its output.
     folder: TempDir,
 }
 
-impl Summons<'_> {
+impl Invocation<'_> {
     /// The hosts in the smallest groups that can each have a launcher of their own. Slurm would
     /// make a node's second job wait for its first.
     pub fn apart(&self) -> Vec<Vec<usize>> {
@@ -83,7 +87,7 @@ impl Summons<'_> {
     }
 
     /// Starts the agents of all hosts, or of one group of `apart`.
-    pub fn send(&self, indices: Vec<usize>) -> io::Result<Errand> {
+    pub fn start(&self, indices: Vec<usize>) -> io::Result<Process> {
         let (launch, folder) = (self.launch, tempfile::Builder::new().prefix("rbench-").tempdir()?);
         let hosts = &indices.iter().map(|index| self.hosts[*index].clone()).collect::<Vec<_>>();
         let mut command = match launch.launcher {
@@ -92,9 +96,9 @@ impl Summons<'_> {
             Launcher::Ssh => self.ssh(),
         };
         let place = match (launch.launcher, &indices[..]) {
-            (Launcher::Slurm, _) => "slurm".into(),
+            (Launcher::Slurm, _) => Place::FROM_SLURM.into(),
             (_, [only]) => only.to_string(),
-            _ => "mpi".into(),
+            _ => Place::FROM_MPI.into(),
         };
         let addresses: Vec<_> = self.coordinator.iter().map(ToString::to_string).collect();
         let agent = [&launch.agent_path.to_string_lossy(), AGENT_COMMAND, &place, &addresses.join(",")];
@@ -112,7 +116,7 @@ impl Summons<'_> {
             // A launcher that has ended already will say why itself.
             let _ = writeln!(pipe, "{}", self.secret);
         }
-        Ok(Errand { hosts: indices, child, folder })
+        Ok(Process { hosts: indices, deadline: Instant::now() + launch.start_timeout, child, folder })
     }
 
     fn srun(&self, hosts: &[String], folder: &TempDir) -> io::Result<Command> {
@@ -177,6 +181,8 @@ fn mpirun(hosts: &[String], folder: &TempDir) -> io::Result<Command> {
             TOKEN_VARIABLE,
         ])
         .args(geteuid().is_root().then_some("--allow-run-as-root"))
+        // By default daemons start and relay for each other, so a dead node would take others with it.
+        .envs([("OMPI_MCA_routed", "direct"), ("OMPI_MCA_plm_rsh_no_tree_spawn", "1")])
         // Several at once would race to make the same session folder.
         .env("TMPDIR", folder.path());
     Ok(command)
@@ -193,7 +199,7 @@ fn flag(name: &str, path: PathBuf) -> OsString {
     flag
 }
 
-impl Errand {
+impl Process {
     pub fn has_ended(&mut self) -> bool {
         !matches!(self.child.try_wait(), Ok(None))
     }

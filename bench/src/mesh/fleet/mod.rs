@@ -8,8 +8,8 @@ mod wire;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
+    net::{IpAddr, SocketAddr, ToSocketAddrs},
+    sync::{Arc, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -20,11 +20,11 @@ use rustix::process::Signal;
 pub use self::launcher::{Launch, Launcher};
 use self::{
     agent::Place,
-    launcher::{Errand, Summons},
+    launcher::{Invocation, Process},
     switchboard::{Call, News, Switchboard},
     wire::{Hello, ToAgent},
 };
-use super::{Agent, Fleet, Job, Measurement, hosts::without_user};
+use super::{Agent, Fleet, Interrupted, Job, Measurement, Survey, hosts::without_user};
 use crate::{
     Interrupt, Token,
     control::{Channel, unguessable},
@@ -33,6 +33,10 @@ use crate::{
 
 /// The hidden command that makes the program an agent.
 pub const AGENT_COMMAND: &str = "mesh-agent";
+/// More would swamp a jump host, or the scheduler.
+const LAUNCHES_AT_ONCE: usize = 64;
+/// Names that are not resolved by then are not needed.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(3);
 /// How long launchers get to end by themselves, and then after each signal.
 const DISMISSAL: Duration = Duration::from_secs(3);
 
@@ -41,6 +45,8 @@ struct Line {
     channel: Arc<Channel>,
     /// Where the other agents reach its server.
     server: SocketAddr,
+    /// All that its host has.
+    addresses: Vec<IpAddr>,
 }
 
 /// Dropping it ends every agent and launcher.
@@ -51,7 +57,7 @@ pub struct Agents {
     lines: Vec<Option<Line>>,
     callers: HashMap<Call, usize>,
     switchboard: Switchboard,
-    errands: Vec<Errand>,
+    launchers: Vec<Process>,
     steps: Vec<Step>,
     silence: Duration,
     interrupt: Interrupt,
@@ -59,18 +65,19 @@ pub struct Agents {
 
 impl Agents {
     /// A host whose agent does not start is no error: its [`Agent`] says why.
-    pub fn launch(launch: &Launch, hosts: &[String], steps: Vec<Step>, interrupt: Interrupt) -> Result<Self> {
+    pub fn launch(launch: &Launch, survey: &Survey, interrupt: Interrupt) -> Result<Self> {
+        let (hosts, steps) = (&survey.hosts, survey.steps.clone());
         let secret: String = unguessable::<32>()?.iter().map(|byte| format!("{byte:02x}")).collect();
         let token = Token::new(&secret).ok_or_else(|| Error::unavailable("make a token", "it is empty"))?;
         let switchboard = Switchboard::open(launch.bind, token, launch.silence)?;
-        let summons = Summons { launch, hosts, coordinator: switchboard.addresses(), secret: &secret };
+        let invocation = Invocation { launch, hosts, coordinator: switchboard.addresses(), secret: &secret };
         let mut fleet = Self {
             hosts: hosts.to_vec(),
             agents: vec![Agent::default(); hosts.len()],
             lines: hosts.iter().map(|_| None).collect(),
             callers: HashMap::new(),
             switchboard,
-            errands: Vec::new(),
+            launchers: Vec::new(),
             steps,
             silence: launch.silence,
             interrupt,
@@ -78,41 +85,43 @@ impl Agents {
         // srun and mpirun start nobody if one host is missing. Each host then gets a launcher of its own.
         let is_collective = launch.launcher != Launcher::Ssh;
         if is_collective {
-            fleet.gather(&summons, vec![(0..hosts.len()).collect()])?;
+            fleet.gather(&invocation, vec![(0..hosts.len()).collect()])?;
         }
         let has_failed =
-            fleet.errands.iter_mut().all(Errand::has_ended) || fleet.lines.iter().all(Option::is_none);
+            fleet.launchers.iter_mut().all(Process::has_ended) || fleet.lines.iter().all(Option::is_none);
         if has_failed && !fleet.interrupt.is_raised() {
             fleet.dismiss();
             fleet.agents.fill(Agent::default());
-            fleet.gather(&summons, summons.apart())?;
+            fleet.gather(&invocation, invocation.apart())?;
         }
         fleet.switchboard.close();
         fleet.note_the_missing(launch);
         fleet.readdress_neighbours();
+        fleet.prefer_named_addresses();
         Ok(fleet)
     }
 
-    /// Waits until each host has called, or its launcher has ended, or the time is up.
-    fn gather(&mut self, summons: &Summons<'_>, groups: Vec<Vec<usize>>) -> Result<()> {
-        for hosts in groups {
-            let program = summons.launch.launcher.program();
-            self.errands.push(summons.send(hosts).map_err(|cause| {
-                Error::unavailable(format!("run {program}"), cause)
-                    .with_hint(format!("install {program}, or choose another --launcher"))
-            })?);
-            self.switchboard.pick_up();
-        }
-        let deadline = Instant::now() + summons.launch.start_timeout;
-        while !self.interrupt.is_raised() && Instant::now() < deadline {
-            self.switchboard.pick_up();
-            self.switchboard.news().into_iter().for_each(|(call, news)| drop(self.hear(call, news)));
-            let has_called = |host: &usize| self.agents[*host].host.is_some();
-            let is_awaited =
-                |errand: &mut Errand| !errand.hosts.iter().all(has_called) && !errand.has_ended();
-            if !self.errands.iter_mut().any(is_awaited) {
+    /// Starts a launcher for each group, and waits until its hosts have called, or it has ended,
+    /// or its time is up.
+    fn gather(&mut self, invocation: &Invocation<'_>, groups: Vec<Vec<usize>>) -> Result<()> {
+        let (mut groups, program) = (groups.into_iter(), invocation.launch.launcher.program());
+        while !self.interrupt.is_raised() {
+            let has_called = |host: &usize| self.agents[*host].has_called();
+            let is_awaited = |it: &mut Process| {
+                !it.hosts.iter().all(has_called) && Instant::now() < it.deadline && !it.has_ended()
+            };
+            let awaited = self.launchers.iter_mut().map(is_awaited).filter(|is_awaited| *is_awaited).count();
+            if awaited + groups.len() == 0 {
                 break;
             }
+            for hosts in groups.by_ref().take(LAUNCHES_AT_ONCE - awaited.min(LAUNCHES_AT_ONCE)) {
+                self.launchers.push(invocation.start(hosts).map_err(|cause| {
+                    Error::unavailable(format!("run {program}"), cause)
+                        .with_hint(format!("install {program}, or choose another --launcher"))
+                })?);
+            }
+            self.switchboard.pick_up();
+            self.switchboard.news().into_iter().for_each(|(call, news)| drop(self.hear(call, news)));
         }
         Ok(())
     }
@@ -130,37 +139,60 @@ impl Agents {
         None
     }
 
-    fn admit(&mut self, call: Call, channel: Arc<Channel>, Hello { place, port, agent }: Hello) {
+    fn admit(&mut self, call: Call, channel: Arc<Channel>, Hello { place, port, addresses, agent }: Hello) {
         let is_meant = |host: &usize| match &place {
             Place::Index(index) => index == host,
             Place::Node(name) => name == without_user(&self.hosts[*host]),
         };
         let is_vacant =
-            |host: &usize| self.agents[*host].host.is_none() && self.agents[*host].absence.is_none();
+            |host: &usize| !self.agents[*host].has_called() && self.agents[*host].absence.is_none();
         let Some(host) = (0..self.hosts.len()).filter(is_meant).find(is_vacant) else {
             return channel.close();
         };
         // A line that has broken is reported by the switchboard.
         let _ = channel.send(&ToAgent::Brief { steps: self.steps.clone(), silence: self.silence });
         let server = SocketAddr::new(channel.peer_address().ip(), port);
-        (self.agents[host], self.lines[host]) = (agent, Some(Line { channel, server }));
+        (self.agents[host], self.lines[host]) = (agent, Some(Line { channel, server, addresses }));
         self.callers.insert(call, host);
     }
 
     fn note_the_missing(&mut self, launch: &Launch) {
-        for errand in &mut self.errands {
-            let what = match errand.has_ended() {
-                true => format!("{} did not start its agent", launch.launcher.program()),
-                false if self.interrupt.is_raised() => {
-                    "its agent had not called when the run was interrupted".into()
-                }
-                false => format!("its agent did not call within {} s", launch.start_timeout.as_secs_f64()),
+        for process in &mut self.launchers {
+            let what = if process.has_ended() {
+                format!("{} did not start its agent", launch.launcher.program())
+            } else {
+                format!("its agent did not call within {} s", launch.start_timeout.as_secs_f64())
             };
-            let absence = format!("{what}: {}", errand.complaint()).trim_end_matches(": ").to_owned();
-            for host in &errand.hosts {
-                let agent = &mut self.agents[*host];
-                agent.absence =
-                    if agent.host.is_none() { Some(absence.clone()) } else { agent.absence.take() };
+            let absence = format!("{what}: {}", process.complaint()).trim_end_matches(": ").to_owned();
+            for host in &process.hosts {
+                if !self.agents[*host].has_called() {
+                    self.agents[*host].absence = Some(absence.clone());
+                }
+            }
+        }
+        for agent in self.agents.iter_mut().filter(|agent| !agent.has_called() && self.interrupt.is_raised())
+        {
+            agent.absence = Some("its agent had not called when the run was interrupted".into());
+        }
+    }
+
+    /// A name such as `node1-ib` chooses a network, as HOST does for a single test. But a name may
+    /// mean something only to the launcher, so it counts only if the agent has its address.
+    fn prefer_named_addresses(&mut self) {
+        let present = self.hosts.iter().enumerate().filter(|(host, _)| self.lines[*host].is_some());
+        let names: Vec<_> = present.map(|(host, name)| (host, without_user(name).to_owned())).collect();
+        let ((tell, resolved), deadline) = (mpsc::channel(), Instant::now() + LOOKUP_PATIENCE);
+        // On a thread of its own, because a lookup can block for ever.
+        let _ = thread::Builder::new().spawn(move || {
+            names.into_iter().try_for_each(|(host, name)| tell.send((host, (name, 0).to_socket_addrs())))
+        });
+        while let Ok((host, found)) =
+            resolved.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+        {
+            let Some(line) = &mut self.lines[host] else { continue };
+            let mut found = found.into_iter().flatten().map(|address| address.ip());
+            if let Some(ip) = found.find(|ip| !ip.is_loopback() && line.addresses.contains(ip)) {
+                line.server.set_ip(ip);
             }
         }
     }
@@ -187,19 +219,21 @@ impl Agents {
     /// An agent ends when its line does, and its launcher with it. Signals are for those that do not.
     fn dismiss(&mut self) {
         self.lines.iter_mut().filter_map(Option::take).for_each(|line| line.channel.close());
-        let has_callers = !std::mem::take(&mut self.callers).is_empty();
-        for signal in
-            [None, Some(Signal::TERM), Some(Signal::KILL)].into_iter().skip(usize::from(!has_callers))
-        {
-            signal
-                .into_iter()
-                .for_each(|signal| self.errands.iter_mut().for_each(|errand| errand.signal(signal)));
-            let began = Instant::now();
-            while !self.errands.iter_mut().all(Errand::has_ended) && began.elapsed() < DISMISSAL {
-                thread::sleep(Duration::from_millis(10));
-            }
+        if !std::mem::take(&mut self.callers).is_empty() {
+            self.await_launchers();
         }
-        self.errands.clear();
+        for signal in [Signal::TERM, Signal::KILL] {
+            self.launchers.iter_mut().for_each(|process| process.signal(signal));
+            self.await_launchers();
+        }
+        self.launchers.clear();
+    }
+
+    fn await_launchers(&mut self) {
+        let began = Instant::now();
+        while !self.launchers.iter_mut().all(Process::has_ended) && began.elapsed() < DISMISSAL {
+            thread::sleep(Duration::from_millis(10));
+        }
     }
 }
 
@@ -208,12 +242,8 @@ impl Fleet for Agents {
         &self.agents
     }
 
-    fn steps(&self) -> usize {
-        self.steps.len()
-    }
-
     /// Every run ends by its own deadlines, and an agent that falls silent is given up.
-    fn run(&mut self, jobs: &[Job]) -> Option<Vec<Measurement>> {
+    fn run(&mut self, jobs: &[Job]) -> Result<Vec<Measurement>, Interrupted> {
         let (mut measurements, mut busy) = (vec![Measurement::default(); jobs.len()], HashMap::new());
         for (number, job) in jobs.iter().enumerate() {
             if let (Some(client), Some(server)) = (&self.lines[job.client], &self.lines[job.server]) {
@@ -236,7 +266,7 @@ impl Fleet for Agents {
             }
             busy.retain(|host, _| self.lines[*host].is_some());
         }
-        (!self.interrupt.is_raised()).then_some(measurements)
+        (!self.interrupt.is_raised()).then_some(measurements).ok_or(Interrupted)
     }
 }
 

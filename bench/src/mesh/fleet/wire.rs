@@ -2,7 +2,7 @@
 
 use std::{
     io,
-    net::SocketAddr,
+    net::{IpAddr, SocketAddr},
     time::{Duration, Instant},
 };
 
@@ -28,6 +28,7 @@ pub(super) struct Hello {
     pub place: Place,
     /// Of the agent's server.
     pub port: u16,
+    pub addresses: Vec<IpAddr>,
     pub agent: Agent,
 }
 

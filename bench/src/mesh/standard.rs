@@ -1,0 +1,126 @@
+//! What a pair is held to by its peers.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Pair, Survey};
+use crate::units::{nanos, three_digits};
+
+/// For the pairs of one rail.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Standard {
+    /// The usual name of the rail's port.
+    pub rail: Option<String>,
+    pub median_gbit: Option<f64>,
+    pub median_latency_ns: Option<f64>,
+    pub least_gbit: Option<f64>,
+    pub most_latency_ns: Option<f64>,
+}
+
+/// The ways in which a pair can fall short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fault {
+    Forward,
+    Reverse,
+    Latency,
+}
+
+impl Fault {
+    pub const ALL: [Self; 3] = [Self::Forward, Self::Reverse, Self::Latency];
+}
+
+impl Standard {
+    pub(super) fn of(pairs: &[&Pair], rail: Option<String>, survey: &Survey) -> Self {
+        // Two agents on one host cross no link, so they count only where there is nothing else.
+        let apart: Vec<_> = pairs
+            .iter()
+            .copied()
+            .filter(|pair| survey.hosts[pair.client] != survey.hosts[pair.server])
+            .collect();
+        let (pairs, hosts) = (if apart.is_empty() { pairs } else { &apart }, survey.hosts.len());
+        let rates = pairs
+            .iter()
+            .flat_map(|pair| pair.ways())
+            .filter_map(|way| Some(([way.from, way.to], way.gbit_per_second?)));
+        let median_gbit = typical(rates, hosts, survey.least_bandwidth);
+        // As reciprocals, so that here too more is better.
+        let speeds =
+            pairs.iter().filter_map(|pair| Some((pair.ends(), 1.0 / pair.latency_p50_ns?.max(1) as f64)));
+        let median_latency_ns =
+            typical(speeds, hosts, 1.0 / survey.most_latency).map(|speed| (1.0 / speed).round());
+        Self {
+            rail,
+            median_gbit,
+            median_latency_ns,
+            least_gbit: median_gbit.map(|median| median * survey.least_bandwidth),
+            most_latency_ns: median_latency_ns.map(|median| median * survey.most_latency),
+        }
+    }
+
+    pub(super) fn finds(&self, fault: Fault, pair: &Pair) -> bool {
+        let way = match fault {
+            Fault::Forward => pair.forward(),
+            Fault::Reverse => pair.reverse(),
+            Fault::Latency => {
+                return pair
+                    .latency_p50_ns
+                    .zip(self.most_latency_ns)
+                    .is_some_and(|(latency, most)| latency as f64 > most);
+            }
+        };
+        way.trouble.is_some()
+            || way.gbit_per_second.zip(self.least_gbit).is_some_and(|(gbit, least)| gbit < least)
+    }
+
+    pub(super) fn rejects(&self, pair: &Pair) -> bool {
+        Fault::ALL.into_iter().any(|fault| self.finds(fault, pair))
+    }
+
+    /// The evidence of a fault that `finds` has found.
+    pub(super) fn describe(&self, fault: Fault, pair: &Pair) -> String {
+        let share = |value: f64, median: Option<f64>| value / median.unwrap_or(value);
+        let way = match fault {
+            Fault::Forward => pair.forward(),
+            Fault::Reverse => pair.reverse(),
+            Fault::Latency => {
+                let latency = pair.latency_p50_ns.unwrap_or(0) as f64;
+                return format!(
+                    "a latency of {}, {:.1} times the median",
+                    nanos(latency),
+                    share(latency, self.median_latency_ns)
+                );
+            }
+        };
+        let gbit = way.gbit_per_second.unwrap_or(0.0);
+        let slow = || {
+            format!(
+                "{} Gbit/s, {:.0}% of the median",
+                three_digits(gbit),
+                100.0 * share(gbit, self.median_gbit)
+            )
+        };
+        way.trouble.map_or_else(slow, |trouble| trouble.detail.clone())
+    }
+}
+
+/// The median of figures in which more is better, each with its two hosts.
+///
+/// A third of the hosts are in over half of the pairs, so if they are bad, so is the median. Where
+/// it is itself under `least_share` of what the median host gets with its better partners, that
+/// takes its place.
+fn typical(figures: impl Iterator<Item = ([usize; 2], f64)>, hosts: usize, least_share: f64) -> Option<f64> {
+    let (mut all, mut by_host) = (Vec::new(), vec![Vec::new(); hosts]);
+    for (ends, figure) in figures {
+        all.push(figure);
+        ends.into_iter().for_each(|host| by_host[host].push(figure));
+    }
+    let better = by_host.into_iter().filter_map(|figures| quantile(figures, 0.75)).collect();
+    let (median, of_hosts) = (quantile(all, 0.5)?, quantile(better, 0.5)?);
+    Some(if median < least_share * of_hosts { of_hosts } else { median })
+}
+
+/// Between two values, the higher.
+fn quantile(mut values: Vec<f64>, share: f64) -> Option<f64> {
+    let rank = (values.len() as f64 * share) as usize;
+    (rank < values.len()).then(|| *values.select_nth_unstable_by(rank, f64::total_cmp).1)
+}

@@ -1,0 +1,134 @@
+//! perftest's front, beside Debian's perftest, on the mock NIC.
+
+use std::net::TcpListener;
+
+use rustix::process::Signal;
+
+use crate::support::*;
+
+/// What an acceptance script does: the heading and the rows, with their fields one space apart.
+const AWK: &str = "awk '/#bytes/ {seen = 1} seen && !/^---/ {$1 = $1; print}'";
+
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+fn listen(scratch: &Scratch, tool: &str, port: u16) -> Process {
+    let server = scratch.start(&format!("mock {tool} -p {port}"));
+    until("the server", || (!run(&format!("ss -Hltn 'sport = {port}'")).stdout.is_empty()).then_some(()));
+    server
+}
+
+/// The client and the server, which must both succeed.
+fn pair(scratch: &Scratch, tool: &str) -> [Ended; 2] {
+    let port = free_port();
+    let server = listen(scratch, tool, port);
+    let client = scratch.run(&format!("mock {tool} -p {port} 127.0.0.1"));
+    client.expect(0, "");
+    let server = server.wait();
+    server.expect(0, "");
+    [client, server]
+}
+
+fn parsed(scratch: &Scratch, ended: &Ended) -> (String, Vec<Vec<f64>>) {
+    scratch.write("output", &ended.stdout);
+    let text = scratch.run(&format!("{AWK} output")).stdout;
+    let (heading, rows) = text.split_once('\n').unwrap_or_else(|| panic!("{ended:#?}"));
+    (
+        heading.into(),
+        rows.lines().map(|row| row.split(' ').map(|cell| cell.parse().unwrap()).collect()).collect(),
+    )
+}
+
+#[test]
+fn the_same_awk_reads_the_same_columns_from_both_tools() {
+    let scratch = Scratch::new();
+    let plain = ["send", "write", "read", "atomic"]
+        .into_iter()
+        .flat_map(|op| [format!("ib_{op}_bw"), format!("ib_{op}_lat")]);
+    let flagged = [
+        "ib_write_bw -a -n 20 --report_gbits",
+        "ib_write_bw -b -q 4 -s 4K -n 640 -t 64 -l 16 -Q 16 -I 0 -d mock0 -i 1 -m 2048 -S 1 -u 12 --perform_warm_up",
+        "ib_send_bw --size=64 --iters 500 --rx-depth=600 --inline_size=64 --connection=RC --cq-mod=100",
+        "ib_read_lat -D 1",
+    ];
+    for tool in plain.chain(flagged.map(String::from)) {
+        let [ours, server] = pair(&scratch, &format!("rbench {tool} -F"));
+        let ((heading, rows), (their_heading, their_rows)) =
+            (parsed(&scratch, &ours), parsed(&scratch, &pair(&scratch, &format!("{tool} -F"))[0]));
+        assert_eq!((&heading, rows.len()), (&their_heading, their_rows.len()), "{tool}");
+        assert_eq!(parsed(&scratch, &server).1, rows, "{tool}");
+        assert!(!server.stderr.contains("note:"), "{server:#?}");
+        for (ours, theirs) in rows.iter().zip(&their_rows) {
+            let settled = if tool.contains("-D") { 1 } else { 2 };
+            assert_eq!((ours.len(), &ours[..settled]), (theirs.len(), &theirs[..settled]), "{tool}");
+            // In both, the bandwidth follows from the rate and the size by the same unit.
+            for row in [ours, theirs].into_iter().filter(|_| tool.contains("_bw")) {
+                let unit = if tool.contains("gbits") { 1e9 / 8.0 } else { 1024.0 * 1024.0 };
+                assert!(
+                    (row[4] * 1e6 * row[0] / unit - row[3]).abs() <= 0.006 + row[3] * 0.02,
+                    "{tool}: {row:?}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn latency_is_in_microseconds_and_other_outputs_agree() {
+    let (scratch, stall) = (Scratch::new(), "MOCKNIC_STALL_EVERY=1 MOCKNIC_STALL_NS=200000");
+    scratch.run(&format!("ln -s {RBENCH} ib_read_lat")).expect(0, "");
+    let typical =
+        parsed(&scratch, &pair(&scratch, &format!("{stall} ./ib_read_lat -n 50 --out_json"))[0]).1[0][4];
+    assert!((200.0..2000.0).contains(&typical), "{typical}");
+    assert_eq!(number(&scratch.json("perftest_out.json")["results"]["t_typical"]), typical);
+    let [only, _] = pair(&scratch, &format!("{stall} ./ib_read_lat -n 50 --output latency"));
+    assert!(only.stdout.trim().parse::<f64>().unwrap() >= 200.0);
+}
+
+#[test]
+fn each_end_chooses_its_own_gid_and_the_server_says_what_it_did_not_use() {
+    let (scratch, port) = (Scratch::new(), free_port());
+    let server = listen(&scratch, "MOCKNIC_FABRIC=roce rbench ib_write_bw -x 4 -m 512", port);
+    run(&format!("mock MOCKNIC_FABRIC=roce rbench ib_write_bw -p {port} 127.0.0.1"))
+        .expect(0, "GID index       : 4");
+    server.wait().expect(0, "were not used: mtu 512");
+}
+
+#[test]
+fn an_endless_run_prints_rows_until_it_is_stopped() {
+    let (scratch, port, tool) = (Scratch::new(), free_port(), "rbench ib_write_bw --run_infinitely -D 0.1");
+    let _server = listen(&scratch, tool, port);
+    let client = scratch.start(&format!("mock {tool} -p {port} 127.0.0.1 >rows"));
+    until("three rows", || (scratch.run("cat rows").stdout.matches("\n 65536").count() >= 3).then_some(()));
+    client.signal(Signal::INT);
+    client.wait().expect(130, "");
+    assert_eq!(scratch.read("rows").matches("#bytes").count(), 1);
+}
+
+#[test]
+fn other_flags_are_refused_by_name() {
+    for (arguments, status, words) in [
+        ("ib_write_bw --use_cuda=0", 2, "'--use_cuda'"),
+        ("ib_send_bw -g", 2, "'-g'"),
+        ("ib_write_bw -c XRC", 2, "'XRC'"),
+        ("ib_send_lat -b", 2, "-b is for bandwidth"),
+        ("ib_read_bw -I 64", 2, "-I is for SEND and WRITE"),
+        ("ib_write_bw -t 0", 2, "-t must be from 1"),
+        ("ib_write_bw", 3, "no active RDMA port"),
+        ("ib_write_bw -V", 0, "Version: "),
+    ] {
+        run(&format!("rbench {arguments}")).expect(status, words);
+    }
+}
+
+#[test]
+fn it_says_so_when_it_meets_real_perftest() {
+    let (scratch, port) = (Scratch::new(), free_port());
+    let server = listen(&scratch, "rbench ib_write_bw", port);
+    run(&format!("mock ib_write_bw -F -p {port} 127.0.0.1"));
+    server.wait().expect(3, "the client is perftest");
+    let port = free_port();
+    let _theirs = listen(&scratch, "ib_write_bw -F", port);
+    run(&format!("mock rbench ib_write_bw -p {port} 127.0.0.1")).expect(3, "wire protocol");
+}
