@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 use rbench_bench::{
-    Report,
+    Plan, Report,
     marks::{Mark, Metric},
 };
 use rbench_transports::host::{
@@ -85,6 +85,19 @@ impl MarkFlags {
             [&self.min_bandwidth, &self.min_rate].into_iter().chain(latencies).chain([&self.max_lost]);
         single.flatten().chain(&self.max_counter).cloned().collect()
     }
+}
+
+/// The marks that go to each plan of a suite, which is `what`.
+pub fn distribute(marks: &[Mark], plans: &[&Plan], what: &str) -> Result<Vec<Vec<Mark>>, Problem> {
+    let mut shares = vec![Vec::new(); plans.len()];
+    for mark in marks {
+        let chosen = mark.select(plans.iter().copied());
+        if !chosen.contains(&true) {
+            return Err(Problem::usage(unfit(mark, what)));
+        }
+        shares.iter_mut().zip(chosen).filter(|it| it.1).for_each(|(share, _)| share.push(mark.clone()));
+    }
+    Ok(shares)
 }
 
 /// The complaint about a mark for which `what` gives no figure.

@@ -19,7 +19,7 @@ use rbench_bench::{
 use super::{
     MarkFlags, Output,
     common::Way,
-    this_program, unfit,
+    distribute, this_program,
     values::{self, one_of},
 };
 use crate::{exit::Problem, inputs, profile::Profile};
@@ -172,17 +172,15 @@ impl MeshArgs {
                 ..Transfer::default()
             })),
         ]);
-        let marks = self.marks.marks();
-        if let Some(mark) = marks.iter().find(|mark| !steps.iter().any(|step| mark.fits(&step.plan))) {
-            return Err(Problem::usage(unfit(mark, "this mesh")));
-        }
-        for step in &mut steps {
+        let plans: Vec<_> = steps.iter().map(|step| &step.plan).collect();
+        let shares = distribute(&self.marks.marks(), &plans, "this mesh")?;
+        for (step, marks) in steps.iter_mut().zip(shares) {
             step.plan = self.way.apply(step.plan.clone(), true);
             // Hosts take turns as the server, so one name serves for both ends.
             step.plan.path.server_device =
                 step.plan.path.server_device.take().or(step.plan.path.device.clone());
             step.plan.validate().map_err(Problem::usage)?;
-            step.marks.extend(marks.iter().filter(|mark| mark.fits(&step.plan)).cloned());
+            step.marks.extend(marks);
             if step.marks.iter().any(|mark| mark.needs_a_baseline()) {
                 return Err(Problem::usage(
                     "a mesh's pairs are each other's baseline: its marks cannot refer to a saved one",

@@ -25,7 +25,7 @@ use rbench_bench::{
 
 pub use self::{
     common::{Output, Path, Secret, this_program},
-    marks::{MarkFlags, load_baseline, unfit},
+    marks::{MarkFlags, distribute, load_baseline, unfit},
     mesh::MeshArgs,
     plans::Order,
     rping::RpingArgs,

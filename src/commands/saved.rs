@@ -5,13 +5,12 @@ use std::path::PathBuf;
 use rbench_bench::{
     Report,
     compare::{Comparison, Version},
-    marks::Mark,
     qualify::Qualification,
     saved::Saved,
 };
 
 use crate::{
-    args::{CompareArgs, ReportArgs, load_baseline, unfit},
+    args::{CompareArgs, ReportArgs, distribute, load_baseline},
     console,
     exit::{Outcome, Problem},
     inputs,
@@ -28,14 +27,10 @@ pub fn report(args: &ReportArgs) -> Outcome {
         [only] => inputs::read_result(only)?,
         several => Saved::Qualification(Box::new(combine(several)?)),
     };
-    if let Some(mark) = marks.iter().find(|mark| !saved.runs().iter().any(|run| mark.fits(&run.plan))) {
-        return Err(Problem::usage(unfit(mark, "this result")));
-    }
+    let plans: Vec<_> = saved.runs().iter().map(|run| &run.plan).collect();
+    let mut shares = distribute(&marks, &plans, "this result")?.into_iter();
     let baseline = load_baseline(args.baseline.as_deref(), &marks)?;
-    let judge = |run: &mut Report| {
-        let fitting: Vec<Mark> = marks.iter().filter(|mark| mark.fits(&run.plan)).cloned().collect();
-        run.apply(&fitting, &baseline);
-    };
+    let mut judge = |run: &mut Report| run.apply(&shares.next().unwrap_or_default(), &baseline);
     match &mut saved {
         _ if marks.is_empty() => {}
         Saved::Run(run) => judge(run),

@@ -29,10 +29,13 @@ pub(super) fn apply(table: &Table<'_>, tests: &[&str], steps: &mut [Step]) -> Re
     }
     let tests = choices(table, "run", tests.iter().map(|test| (*test, *test)).collect())?;
     for mark in marks.into_iter().map(|mark| Mark { scope: scope.clone(), ..mark }) {
-        let is_meant = |step: &&mut Step| {
-            (tests.is_empty() || tests.contains(&step.plan.test.name())) && mark.fits(&step.plan)
+        let chosen = if tests.is_empty() {
+            mark.select(steps.iter().map(|step| &step.plan))
+        } else {
+            steps.iter().map(|step| tests.contains(&step.plan.test.name()) && mark.fits(&step.plan)).collect()
         };
-        if steps.iter_mut().filter(is_meant).map(|step| step.marks.push(mark.clone())).count() == 0 {
+        steps.iter_mut().zip(&chosen).filter(|it| *it.1).for_each(|(step, _)| step.marks.push(mark.clone()));
+        if !chosen.contains(&true) {
             return Err(table.blame(&unfit(&mark, "what it selects")));
         }
     }

@@ -73,6 +73,8 @@ impl Matrix {
                 let Some(shade) = value.map(|value| shade(value, quantity, &standard)).max(least) else {
                     continue;
                 };
+                // Of many pairs, one is always near the limit by chance.
+                let shade = if shade == Shade::Fair && stride > 1 { Shade::Good } else { shade };
                 let cell: &mut Option<Cell> = &mut cells[sender / stride * side + receiver / stride];
                 *cell = cell.filter(|cell| cell.shade >= shade).or(Some(Cell { shade, value }));
             }

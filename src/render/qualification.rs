@@ -55,7 +55,7 @@ pub(super) fn title(suite: &Qualification) -> String {
     format!("{}{}", suite.test, cell(suite.profile.as_ref(), |profile| format!(", profile {}", profile.name)))
 }
 
-/// Each examination or run that failed, with what failed and any remedy.
+/// Each examination or run that failed, with what failed and any remedy. Those that failed alike share an entry.
 pub(super) fn failures(suite: &Qualification) -> Vec<(String, Vec<String>)> {
     let line = |check: &Check| format!("{}: {}", check.name, check.detail);
     let examined = suite.diagnoses.iter().filter(|it| it.verdict.status() == Status::Fail).map(|diagnosis| {
@@ -69,7 +69,14 @@ pub(super) fn failures(suite: &Qualification) -> Vec<(String, Vec<String>)> {
             error.chain(run.failed_checks().filter(|it| it.name != "completed").map(line)).collect(),
         )
     });
-    examined.chain(ran).collect()
+    let mut failures: Vec<(String, Vec<String>)> = Vec::new();
+    for (name, lines) in examined.chain(ran) {
+        match failures.iter_mut().find(|earlier| earlier.1 == lines) {
+            Some(earlier) => earlier.0 += &format!("; {name}"),
+            None => failures.push((name, lines)),
+        }
+    }
+    failures
 }
 
 /// Such as `2 of 14 failed, 1 skipped`.

@@ -42,7 +42,7 @@ fn a_mistake_is_reported_with_its_line_before_anything_runs() {
     for (mistake, line, words) in [
         ("szie = 8", 6, "`szie` is not a key here; did you mean `size`?"),
         ("p99 = '4us'", 6, "did you mean `max_p99`?"),
-        ("conns = 8", 6, "the nearest is"),
+        ("xyz = 8", 6, "the nearest is"),
         ("size = '4Q'", 6, "size: `4Q` is not a whole number of bytes"),
         ("size = []", 6, "the list is empty"),
         ("threads = [\n1,\n0]", 8, "threads must be from 1"),

@@ -36,6 +36,7 @@ fn assert_kept(old: &Value, new: &Value, path: &str) {
             .iter()
             .enumerate()
             .for_each(|(at, old)| assert_kept(old, &new[at], &format!("{path}[{at}]"))),
+        Value::Number(number) => assert_eq!(number.as_f64(), new.as_f64(), "{path}"),
         _ => assert_eq!(old, new, "{path}"),
     }
 }
@@ -147,6 +148,8 @@ fn saved_results_are_put_together_and_judged_again() {
         "max_p99",
     );
     scratch.report("rbench report c.json --max-p99 1s", 0);
+    let suite = scratch.report(&format!("rbench report {} --max-p50 1ns", fixture("qualify")), 1);
+    assert_eq!(each(&suite["checks"], "name")[..3], ["latency", "latency verify", "doctor"]);
     scratch.run("rbench report b.json --max-p99 1s").expect(2, "could never be met");
 }
 

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Plan, Report, Side,
+    Plan, Report,
     plan::Test,
     report::{Host, Latency, Point, Stage},
     units,
@@ -102,7 +102,7 @@ impl Metric {
             let figure = |(side, host)| Figure {
                 subject: format!("the {side}"),
                 point: None,
-                value: counter(name, side, host),
+                value: counter(name, host),
             };
             return report.hosts().map(figure).collect();
         }
@@ -173,10 +173,10 @@ fn measured(value: Option<f64>) -> Result<f64, String> {
     value.ok_or_else(|| NO_FIGURE.into())
 }
 
-fn counter(wanted: &str, side: Side, host: &Host) -> Result<f64, String> {
+fn counter(wanted: &str, host: &Host) -> Result<f64, String> {
     let class = Trouble::ALL.into_iter().find(|class| class.name() == wanted);
     let is_meant = |name: &str| class.map_or(name == wanted, |class| counters::trouble(name) == Some(class));
     let moved = host.counters.iter().flatten().filter(|counter| is_meant(counter.0));
     (moved.map(|counter| *counter.1 as f64).reduce(|all, one| all + one))
-        .ok_or_else(|| format!("the {side}'s port has no counter of {wanted}"))
+        .ok_or_else(|| format!("its port has no counter of {wanted}"))
 }

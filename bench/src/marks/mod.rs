@@ -95,6 +95,19 @@ impl Mark {
         is_covered && self.metric.is_measured_by(&plan)
     }
 
+    /// Which of a suite's plans a mark for the whole suite goes to. Where the test that its figure is
+    /// named after is there, that alone: nobody means `max_p99` for churn's connections too.
+    pub fn select<'a>(&self, plans: impl IntoIterator<Item = &'a Plan>) -> Vec<bool> {
+        let is_own = |plan: &Plan| match self.metric {
+            Metric::Counter(_) | Metric::Lost => true,
+            Metric::Bandwidth | Metric::Rate => matches!(plan.test, Test::Bandwidth(_)),
+            _ => matches!(plan.test, Test::Latency(_)),
+        };
+        let (fitting, own): (Vec<_>, Vec<_>) =
+            plans.into_iter().map(|plan| (self.fits(plan), self.fits(plan) && is_own(plan))).unzip();
+        if own.contains(&true) { own } else { fitting }
+    }
+
     fn covers_any(&self, op: &str, sizes: &[u64]) -> bool {
         sizes.iter().any(|size| self.scope.covers(Some((op, *size))))
     }

@@ -12,9 +12,8 @@ use crate::render::{
     mesh::{number, standard},
 };
 
-/// The square, and the margin for names to its left and above it.
 const SIDE: f64 = 384.0;
-const MARGIN: f64 = 76.0;
+const LETTER_WIDTH: f64 = 7.0;
 /// At three units a cell, one bad link still shows.
 const MOST_CELLS: usize = 128;
 const NAME_HEIGHT: f64 = 12.0;
@@ -42,8 +41,10 @@ pub(super) fn heat_map(mesh: &Mesh, rail: usize, quantity: Quantity) -> Markup {
         .suspects
         .iter()
         .filter(|it| it.kind == SuspectKind::Link && it.device == *rail_name && matrix.side > MOST_NUMBERS);
+    let longest = mesh.hosts.iter().map(|host| shortened(host).chars().count()).max().unwrap_or(0);
+    let margin = 8.0 + LETTER_WIDTH * longest as f64;
     let drawing = html! {
-        svg.map viewBox={ (-MARGIN) " " (-MARGIN) " " (SIDE + MARGIN + 2.0) " " (SIDE + MARGIN + 2.0) } role="img" aria-label=(title) {
+        svg.map viewBox={ (-margin) " " (-margin) " " (SIDE + margin + 2.0) " " (SIDE + margin + 2.0) } role="img" aria-label=(title) {
             rect.frame width=(SIDE) height=(SIDE) {}
             @if matrix.side <= MOST_NUMBERS { (numbered(mesh, &matrix, quantity, width)) } @else { (shaded(&matrix, width)) }
             @for (host, is_suspect) in named_hosts(mesh, &middle) {

@@ -24,7 +24,7 @@ const SECONDS: Dimension =
     Dimension { scale: Scale::Linear, show: |seconds| format!("{} s", three_digits(seconds)) };
 /// One over the share of samples that lie beyond, which gives each nine of a percentile equal room.
 const NINES: Dimension =
-    Dimension { scale: Scale::Decades, show: |odds| format!("{}%", (1e6 - 1e6 / odds).round() / 1e4) };
+    Dimension { scale: Scale::Decades, show: |odds| format!("p{}", (1e6 - 1e6 / odds).round() / 1e4) };
 const LATENCY_MEANING: &str = "half the round trip for send and write, the whole for the rest";
 /// A chart over time shows the longest runs, so many at most.
 const MOST_TIMELINES: usize = 8;
@@ -136,7 +136,16 @@ pub(super) fn latency(runs: &[Report]) -> Markup {
     let tails = groups.iter().filter_map(|group| {
         let point = group.points.iter().min_by_key(|point| point.size)?;
         let odds = |&(percent, time): &(f64, u64)| (100.0 / (100.0 - percent), time as f64);
-        let solid = point.latency_ns.as_ref()?.tail.iter().map(odds).collect();
+        // Beyond this the labels would touch, and the slowest sample is in the tables.
+        let solid = point
+            .latency_ns
+            .as_ref()?
+            .tail
+            .iter()
+            .filter(|it| it.0 <= 99.999)
+            .map(odds)
+            .map(|(odds, time)| (odds.min(1e5), time))
+            .collect();
         Some(Series { name: format!("{} {}", group.name, bytes(point.size)), solid, dashed: Vec::new() })
     });
     let tail = Chart {
@@ -183,7 +192,9 @@ pub(super) fn over_time(runs: &[Report]) -> Markup {
         dashed: timeline(String::new(), &point.intervals, &|it| Some(it.max_ns? as f64)).solid,
         ..timeline(name, &point.intervals, &|it| it.mean_ns)
     });
-    let churns = runs.iter().filter_map(|run| {
+    // Held connections all end at once, which says nothing about their rate.
+    let is_held = |run: &&Report| matches!(&run.plan.test, Test::Churn(churn) if churn.hold);
+    let churns = runs.iter().filter(|run| !is_held(run)).filter_map(|run| {
         Some(timeline(run.title().into(), &run.connections.as_ref()?.intervals, &|it| {
             Some(it.ops_per_second)
         }))
