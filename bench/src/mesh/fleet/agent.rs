@@ -48,22 +48,20 @@ pub enum Place {
 }
 
 impl Place {
-    /// On an agent's command line, in place of an index: the launcher to ask.
+    /// On an agent's command line, in place of an index.
     pub(super) const FROM_SLURM: &str = "slurm";
-    pub(super) const FROM_MPI: &str = "mpi";
 }
 
 impl FromStr for Place {
-    type Err = String;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let variable = |name| std::env::var(name).map_err(|_| format!("the launcher has not set {name}"));
-        let index = match text {
-            Self::FROM_SLURM => return variable("SLURMD_NODENAME").map(Self::Node),
-            Self::FROM_MPI => variable("OMPI_COMM_WORLD_RANK")?,
-            index => index.to_owned(),
-        };
-        index.parse().map(Self::Index).map_err(|_| format!("`{index}` is not a number"))
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            Self::FROM_SLURM => std::env::var("SLURMD_NODENAME")
+                .map(Self::Node)
+                .map_err(|_| "srun has not set SLURMD_NODENAME"),
+            index => index.parse().map(Self::Index).map_err(|_| "it is not a number"),
+        }
     }
 }
 

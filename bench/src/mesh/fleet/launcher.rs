@@ -8,7 +8,7 @@ use std::{
     io::{self, Read, Write},
     net::{IpAddr, SocketAddr},
     os::unix::process::CommandExt,
-    path::PathBuf,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
 };
@@ -70,7 +70,7 @@ pub(super) struct Process {
     pub hosts: Vec<usize>,
     pub deadline: Instant,
     child: Child,
-    /// Holds its host file and its output.
+    /// Holds its output, and any list of nodes.
     folder: TempDir,
 }
 
@@ -87,28 +87,13 @@ impl Invocation<'_> {
     }
 
     /// Starts the agents of all hosts, or of one group of `apart`.
-    pub fn start(&self, indices: Vec<usize>) -> io::Result<Process> {
-        let (launch, folder) = (self.launch, tempfile::Builder::new().prefix("rbench-").tempdir()?);
-        let hosts = &indices.iter().map(|index| self.hosts[*index].clone()).collect::<Vec<_>>();
-        let mut command = match launch.launcher {
-            Launcher::Slurm => self.srun(hosts, &folder)?,
-            Launcher::Mpi => mpirun(hosts, &folder)?,
-            Launcher::Ssh => self.ssh(),
+    pub fn start(&self, hosts: Vec<usize>) -> io::Result<Process> {
+        let folder = tempfile::Builder::new().prefix("rbench-").tempdir()?;
+        let mut command = match self.launch.launcher {
+            Launcher::Slurm => self.srun(&hosts, folder.path())?,
+            Launcher::Mpi => self.mpirun(&hosts, folder.path()),
+            Launcher::Ssh => self.ssh(hosts[0])?,
         };
-        let place = match (launch.launcher, &indices[..]) {
-            (Launcher::Slurm, _) => Place::FROM_SLURM.into(),
-            (_, [only]) => only.to_string(),
-            _ => Place::FROM_MPI.into(),
-        };
-        let addresses: Vec<_> = self.coordinator.iter().map(ToString::to_string).collect();
-        let agent = [&launch.agent_path.to_string_lossy(), AGENT_COMMAND, &place, &addresses.join(",")];
-        if launch.launcher == Launcher::Ssh {
-            // The far end gives this to a shell.
-            let line = shlex::try_join(agent).map_err(io::Error::other)?;
-            command.args(["--", &hosts[0], &format!("exec {line}")]).stdin(Stdio::piped());
-        } else {
-            command.args(&launch.arguments).args(agent).env(TOKEN_VARIABLE, self.secret).stdin(Stdio::null());
-        }
         let output = File::create(folder.path().join("output"))?;
         // In a group of its own, so that Ctrl-C reaches only the coordinator, which then ends the run in order.
         let mut child = command.stdout(output.try_clone()?).stderr(output).process_group(0).spawn()?;
@@ -116,17 +101,30 @@ impl Invocation<'_> {
             // A launcher that has ended already will say why itself.
             let _ = writeln!(pipe, "{}", self.secret);
         }
-        Ok(Process { hosts: indices, deadline: Instant::now() + launch.start_timeout, child, folder })
+        Ok(Process { hosts, deadline: Instant::now() + self.launch.start_timeout, child, folder })
     }
 
-    fn srun(&self, hosts: &[String], folder: &TempDir) -> io::Result<Command> {
+    fn agent(&self, place: impl ToString) -> [String; 4] {
+        let addresses: Vec<_> = self.coordinator.iter().map(ToString::to_string).collect();
+        [
+            self.launch.agent_path.to_string_lossy().into(),
+            AGENT_COMMAND.into(),
+            place.to_string(),
+            addresses.join(","),
+        ]
+    }
+
+    fn srun(&self, hosts: &[usize], folder: &Path) -> io::Result<Command> {
         let mut agents: BTreeMap<&str, usize> = BTreeMap::new();
-        hosts.iter().for_each(|host| *agents.entry(without_user(host)).or_default() += 1);
+        hosts.iter().for_each(|host| *agents.entry(without_user(&self.hosts[*host])).or_default() += 1);
         // Every node gets as many tasks as the one that is named most. Those left over end at once.
-        let (nodes, each) = (agents.len(), agents.values().copied().max().unwrap_or(1));
+        let (nodes, each, node_file) =
+            (agents.len(), agents.values().copied().max().unwrap_or(1), folder.join("nodes"));
+        fs::write(&node_file, agents.into_keys().flat_map(|node| [node, "\n"]).collect::<String>())?;
         let mut command = Command::new(Launcher::Slurm.program());
         command
-            .arg(flag("--nodelist=", host_file(folder, agents.into_keys())?))
+            .arg("--nodelist")
+            .arg(node_file)
             .args([
                 format!("--nodes={nodes}"),
                 format!("--ntasks={}", nodes * each),
@@ -135,68 +133,52 @@ impl Invocation<'_> {
             .arg(format!("--immediate={}", self.launch.start_timeout.as_secs().max(1)))
             // One task's or node's death must not end the others.
             .args(["--kill-on-bad-exit=0", "--no-kill", "--wait=0"])
-            .args([
-                "--job-name=rbench",
-                "--overcommit",
-                "--overlap",
-                "--cpu-bind=none",
-                "--mpi=none",
-                "--export=ALL",
-                "--input=none",
-            ]);
+            .args(["--job-name=rbench", "--overcommit", "--overlap", "--cpu-bind=none", "--mpi=none"])
+            .args(["--export=ALL", "--input=none"])
+            .args(&self.launch.arguments)
+            .args(self.agent(Place::FROM_SLURM))
+            .env(TOKEN_VARIABLE, self.secret)
+            .stdin(Stdio::null());
         Ok(command)
     }
 
-    /// ssh takes the first value of an option, so the user's come first.
-    fn ssh(&self) -> Command {
-        let mut command = Command::new(Launcher::Ssh.program());
-        let patience = format!("ConnectTimeout={}", self.launch.start_timeout.as_secs().max(1));
-        command.args(&self.launch.arguments).args([
-            "-T",
-            "-o",
-            "BatchMode=yes",
-            "-o",
-            &patience,
-            "-o",
-            "ServerAliveInterval=15",
-        ]);
+    /// Each agent is a program of its own. A host file would leave the order of ranks to mpirun,
+    /// whose sequential mapper does not know aliases such as `localhost`.
+    fn mpirun(&self, hosts: &[usize], folder: &Path) -> Command {
+        let mut command = Command::new(Launcher::Mpi.program());
+        command
+            // One rank's death must not end the others.
+            .args(["--enable-recovery", "--oversubscribe", "--bind-to", "none"])
+            .args(geteuid().is_root().then_some("--allow-run-as-root"))
+            .args(&self.launch.arguments)
+            // By default daemons start and relay for each other, so a dead node would take others with it.
+            .envs([("OMPI_MCA_routed", "direct"), ("OMPI_MCA_plm_rsh_no_tree_spawn", "1")])
+            // Several at once would race to make the same session folder.
+            .env("TMPDIR", folder)
+            .env(TOKEN_VARIABLE, self.secret)
+            .stdin(Stdio::null());
+        for (number, host) in hosts.iter().enumerate() {
+            command.args((number > 0).then_some(":"));
+            command
+                .args(["-np", "1", "--host", &self.hosts[*host], "-x", TOKEN_VARIABLE])
+                .args(self.agent(host));
+        }
         command
     }
-}
 
-fn mpirun(hosts: &[String], folder: &TempDir) -> io::Result<Command> {
-    let mut command = Command::new(Launcher::Mpi.program());
-    command
-        .args(["-np", &hosts.len().to_string(), "--hostfile"])
-        .arg(host_file(folder, hosts.iter().map(String::as_str))?)
-        // Rank N goes to line N, and one rank's death must not end the others.
-        .args([
-            "--map-by",
-            "seq",
-            "--enable-recovery",
-            "--oversubscribe",
-            "--bind-to",
-            "none",
-            "-x",
-            TOKEN_VARIABLE,
-        ])
-        .args(geteuid().is_root().then_some("--allow-run-as-root"))
-        // By default daemons start and relay for each other, so a dead node would take others with it.
-        .envs([("OMPI_MCA_routed", "direct"), ("OMPI_MCA_plm_rsh_no_tree_spawn", "1")])
-        // Several at once would race to make the same session folder.
-        .env("TMPDIR", folder.path());
-    Ok(command)
-}
-
-fn host_file<'a>(folder: &TempDir, hosts: impl Iterator<Item = &'a str>) -> io::Result<PathBuf> {
-    let path = folder.path().join("hosts");
-    fs::write(&path, hosts.flat_map(|host| [host, "\n"]).collect::<String>()).map(|()| path)
-}
-
-fn flag(name: &str, path: PathBuf) -> OsString {
-    let mut flag = OsString::from(name);
-    flag.push(path);
-    flag
+    fn ssh(&self, host: usize) -> io::Result<Command> {
+        // The far end gives this to a shell.
+        let line = shlex::try_join(self.agent(host).iter().map(String::as_str)).map_err(io::Error::other)?;
+        let patience = format!("ConnectTimeout={}", self.launch.start_timeout.as_secs().max(1));
+        let mut command = Command::new(Launcher::Ssh.program());
+        command
+            // ssh takes the first value of an option, so the user's come first.
+            .args(&self.launch.arguments)
+            .args(["-T", "-o", "BatchMode=yes", "-o", &patience, "-o", "ServerAliveInterval=15"])
+            .args(["--", &self.hosts[host], &format!("exec {line}")])
+            .stdin(Stdio::piped());
+        Ok(command)
+    }
 }
 
 impl Process {
