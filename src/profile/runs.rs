@@ -57,8 +57,8 @@ pub(super) fn all(root: &Table<'_>) -> Result<Vec<Step>, Mistake> {
         steps.extend(own);
     }
     if steps.is_empty() {
-        return Err(root
-            .blame("there is no [[test]]; `rbench qualify --print-profile` prints a profile to start from"));
+        let message = "there is no [[test]]; `rbench qualify --print-profile` prints a profile to start from";
+        return Err(Mistake { at: 0, message: message.into() });
     }
     root.tables("marks")?.iter().try_for_each(|marks| marks::apply(marks, &tests, &mut steps))?;
     number_namesakes(&mut steps);

@@ -70,7 +70,8 @@ fn a_mistake_is_reported_with_its_line_before_anything_runs() {
             .expect(2, &format!("p.toml, line {line}: "))
             .expect(2, words);
     }
-    for (text, words) in [("", "there is no [[test]]"), ("format = 2", "upgrade it")] {
+    for (text, words) in [("", "no [[test]]; `rbench qualify --print-profile`"), ("format = 2", "upgrade it")]
+    {
         scratch.write("p.toml", text);
         scratch.run("rbench qualify --profile p.toml").expect(2, words);
     }
