@@ -53,7 +53,7 @@ impl Secret {
 /// The flags that choose a fabric and its ports.
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Path")]
-pub struct Way {
+pub struct PathFlags {
     /// What carries the data; auto takes the RDMA device on the route to HOST
     #[arg(long, default_value = "auto", ignore_case = true, value_name = "NAME",
           value_parser = one_of([("auto", None)].into_iter().chain(Fabric::ALL.map(|it| (it.name(), Some(it))))))]
@@ -76,7 +76,7 @@ pub struct Way {
     pub timeout: Option<f64>,
 }
 
-impl Way {
+impl PathFlags {
     /// What was given replaces what the plan has, except that a test of rdma_cm in a suite keeps it.
     pub fn apply(&self, plan: Plan, is_in_suite: bool) -> Plan {
         let keeps_cm = is_in_suite && plan.test.is_about_connections();
@@ -99,7 +99,7 @@ pub struct Path {
     #[arg(value_parser = values::host, help_heading = None)]
     pub host: Option<String>,
     #[command(flatten)]
-    way: Way,
+    flags: PathFlags,
     /// The data connections' port; the run then ends by binding it again [default: the server picks; 9991 for churn]
     #[arg(short, long)]
     port: Option<u16>,
@@ -121,13 +121,13 @@ impl Path {
     }
 
     pub fn plan(&self, test: Test) -> Result<Plan, Problem> {
-        self.with_port(self.way.apply(Plan::new(test), false), self.port)
+        self.with_port(self.flags.apply(Plan::new(test), false), self.port)
     }
 
     /// In a suite, `--port` is for the tests that are about ports.
     pub fn reroute(&self, plan: Plan) -> Result<Plan, Problem> {
         let port = self.port.filter(|_| plan.test.is_about_connections());
-        self.with_port(self.way.apply(plan, true), port)
+        self.with_port(self.flags.apply(plan, true), port)
     }
 
     fn with_port(&self, plan: Plan, port: Option<u16>) -> Result<Plan, Problem> {

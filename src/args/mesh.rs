@@ -10,7 +10,7 @@ use std::{
 use clap::{Args, ValueEnum};
 use rbench_bench::{
     Plan,
-    mesh::{Launch, Launcher, Pattern, Survey, hosts},
+    mesh::{Launch, Launcher, MeshPlan, Pattern, Survey, hosts},
     plan::{Amount, Latency, Test, Transfer},
     qualify::Step,
     units,
@@ -18,7 +18,7 @@ use rbench_bench::{
 
 use super::{
     MarkFlags, Output,
-    common::Way,
+    common::PathFlags,
     distribute, this_program,
     values::{self, one_of},
 };
@@ -74,12 +74,12 @@ pub struct MeshArgs {
     /// How long bandwidth is measured, each way; latency takes a quarter of that
     #[arg(short = 'D', long, default_value = "1s", value_parser = values::seconds, value_name = "TIME")]
     duration: f64,
-    /// A pair under this share of the median bandwidth is suspect
-    #[arg(long, default_value = "93%", value_parser = values::percentage, value_name = "PERCENT")]
-    suspect_bandwidth: f64,
-    /// A pair over this many times the median latency is suspect
-    #[arg(long, default_value_t = Survey::MOST_LATENCY, value_parser = values::factor, value_name = "FACTOR")]
-    suspect_latency: f64,
+    /// A pair under this share of the median bandwidth is suspect [default: 93%]
+    #[arg(long, value_parser = values::percentage, value_name = "PERCENT")]
+    suspect_bandwidth: Option<f64>,
+    /// A pair over this many times the median latency is suspect [default: 2.1]
+    #[arg(long, value_parser = values::factor, value_name = "FACTOR")]
+    suspect_latency: Option<f64>,
     /// One more argument for srun, mpirun or ssh; may be repeated
     #[arg(long, allow_hyphen_values = true, value_name = "ARG", help_heading = "Launching")]
     launcher_arg: Vec<OsString>,
@@ -93,7 +93,7 @@ pub struct MeshArgs {
     #[arg(long, default_value = "30s", value_parser = values::handshake_time, value_name = "TIME", help_heading = "Launching")]
     start_timeout: Duration,
     #[command(flatten)]
-    way: Way,
+    path: PathFlags,
     #[command(flatten)]
     marks: MarkFlags,
     #[command(flatten)]
@@ -124,14 +124,10 @@ impl MeshArgs {
             // A spinning worker may keep an agent from its heartbeat for a moment.
             silence: steps[0].plan.timeout().max(Duration::from_secs(2)),
         };
-        let survey = Survey {
-            pattern: self.pattern(&hosts, &steps[0].plan).map_err(Problem::usage)?,
-            hosts,
-            steps,
-            profile: profile.map(|profile| profile.source),
-            least_bandwidth: self.suspect_bandwidth,
-            most_latency: self.suspect_latency,
-        };
+        let mut plan = MeshPlan::new(self.pattern(&hosts, &steps[0].plan).map_err(Problem::usage)?, steps);
+        plan.suspect_bandwidth = self.suspect_bandwidth.unwrap_or(plan.suspect_bandwidth);
+        plan.suspect_latency = self.suspect_latency.unwrap_or(plan.suspect_latency);
+        let survey = Survey { hosts, plan, profile: profile.map(|profile| profile.source) };
         survey.check_size(1).map_err(Problem::usage)?;
         Ok((survey, launch))
     }
@@ -175,11 +171,12 @@ impl MeshArgs {
         let plans: Vec<_> = steps.iter().map(|step| &step.plan).collect();
         let shares = distribute(&self.marks.marks(), &plans, "this mesh")?;
         for (step, marks) in steps.iter_mut().zip(shares) {
-            step.plan = self.way.apply(step.plan.clone(), true);
+            step.plan = self.path.apply(step.plan.clone(), true);
             // Hosts take turns as the server, so one name serves for both ends.
             step.plan.path.server_device =
                 step.plan.path.server_device.take().or(step.plan.path.device.clone());
             step.plan.validate().map_err(Problem::usage)?;
+            step.marks.retain(|own| marks.iter().all(|given| given.metric != own.metric));
             step.marks.extend(marks);
             if step.marks.iter().any(|mark| mark.needs_a_baseline()) {
                 return Err(Problem::usage(

@@ -27,12 +27,17 @@ pub fn run(args: &MeshArgs) -> Outcome {
     let bad_hosts = args.bad_hosts.as_deref().map(OutputFile::check).transpose()?;
     let interrupt = console::interrupt_on_signals()?;
     console::note(format!("starting {} agents with {}", survey.hosts.len(), launch.launcher.program()));
-    let (mut fleet, mut progress) = (Agents::launch(&launch, &survey, interrupt)?, Progress::new());
-    let mesh = survey.run(&mut fleet, &mut |milestone| match milestone {
-        Milestone::Progress { label, fraction } => progress.show(label.into(), fraction),
-        Milestone::Result(so_far) => results.save_so_far(so_far),
-    });
-    drop((progress, fleet));
+    // The fleet is gone, and the bar too, before anything is printed.
+    let mesh = Agents::launch(&launch, &survey, interrupt).map_or_else(
+        |error| survey.unstarted(&error),
+        |mut fleet| {
+            let mut progress = Progress::new();
+            survey.run(&mut fleet, &mut |milestone| match milestone {
+                Milestone::Progress { label, fraction } => progress.show(label.into(), fraction),
+                Milestone::Result(so_far) => results.save_so_far(so_far),
+            })
+        },
+    );
     let status = results.deliver(&mesh);
     results.add_notes(&mesh.warnings, mesh.error.as_ref());
     let list = if mesh.bad_hosts.is_empty() { String::new() } else { mesh.bad_hosts.join(",") + "\n" };

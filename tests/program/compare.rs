@@ -88,6 +88,7 @@ fn what_newly_fails_is_skipped_or_was_cut_short_is_a_regression() {
         ("/runs/0/checks", json!([failure("min_rate"), failure("data_intact")]), "data_intact: planted"),
         ("/skipped", json!([{"name": "latency", "reason": "planted"}]), "latency is now skipped"),
         ("/diagnoses/0/checks/0/status", json!("fail"), "the doctor now fails"),
+        ("/runs/8/name", json!("other"), "transaction did not run"),
         ("/verdict", json!("interrupted"), "was interrupted"),
     ] {
         let mut new = old.clone();

@@ -112,7 +112,17 @@ fn a_mark_that_could_not_be_measured_is_never_a_pass() {
     ] {
         assert_contains(check(&report(&format!("rbench {arguments}"), 1), name, "fail"), why);
     }
-    let scratch = Scratch::new();
+    let (scratch, mut stuck) = (Scratch::new(), report("rbench ping --transport tcp", 0));
+    stuck["server"]["saturated_counters"] = serde_json::json!(["port_xmit_discards"]);
+    scratch.write("stuck.json", stuck);
+    assert_contains(
+        check(
+            &scratch.report("rbench report stuck.json --max-counter retransmits=1M", 1),
+            "max_retransmits",
+            "fail",
+        ),
+        "is stuck",
+    );
     scratch.write("p.toml", "[[marks]]\nop = 'read'\nmin_rate = 1\n[[test]]\nrun = 'ping'\n[[test]]\nrun = 'bandwidth'\nop = 'read'\noptional = true");
     assert_contains(
         check(&scratch.report("rbench qualify --profile p.toml --transport tcp", 3), "bandwidth", "fail"),

@@ -83,7 +83,7 @@ fn past_a_limit_comes_a_refusal_that_names_it() {
     refused("latency --threads 5", "--max-threads");
     refused("churn --hold --conns 500", "--max-connections");
     refused("ping --port 80", "privileged");
-    assert!(server.process.resident_kib() < 16 << 10);
+    assert!(server.process.resident_kib() < 10 << 10);
     let first = start(&format!("rbench latency {} --transport shm -D 500", server.at));
     first.await_measuring();
     refused("ping", "--max-clients");
@@ -110,7 +110,7 @@ fn strangers_get_a_clear_word_and_starve_nobody() {
     until("the threads to end", || (server.process.count("task") == 2).then_some(()));
     let cpu_time = server.process.cpu_time();
     thread::sleep(Duration::from_secs(1));
-    assert!(server.process.cpu_time() <= cpu_time + 1 && server.process.resident_kib() < 16 << 10);
+    assert!(server.process.cpu_time() <= cpu_time + 1 && server.process.resident_kib() < 10 << 10);
 }
 
 #[test]

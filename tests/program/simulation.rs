@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use rbench_bench::{
     Plan,
     mesh::{
-        Agent, AgentPort, Fleet, Interrupted, Job, Measurement, Mesh, Milestone, Pattern, Survey, Trouble,
-        TroubleKind, hosts, schedule,
+        Agent, AgentPort, Fleet, Interrupted, Job, Measurement, Mesh, MeshPlan, Milestone, Pattern, Survey,
+        Trouble, TroubleKind, hosts, schedule,
     },
     plan::{Test, Transfer},
     qualify::Step,
@@ -52,10 +52,9 @@ impl Fabric {
 
     fn survey(mut self, pattern: Pattern) -> Mesh {
         let hosts = (0..self.agents.len()).map(|host| format!("n{host}")).collect();
-        let (least_bandwidth, most_latency) = (Survey::LEAST_BANDWIDTH, Survey::MOST_LATENCY);
         let plan = Plan::new(Test::Bandwidth(Transfer::default()));
         let steps = vec![Step { name: None, plan, marks: Vec::new(), is_optional: false }];
-        Survey { hosts, pattern, steps, profile: None, least_bandwidth, most_latency }.run(
+        Survey { hosts, plan: MeshPlan::new(pattern, steps), profile: None }.run(
             &mut self,
             &mut |milestone| {
                 if let Milestone::Result(so_far) = milestone {
@@ -209,23 +208,62 @@ fn bad_hosts_that_are_in_most_pairs_do_not_set_the_standard() {
 }
 
 #[test]
-fn a_host_on_a_dead_path_does_not_hold_up_every_round() {
-    let fabric = Fabric::new(40, |job, _, it, _| {
-        if touches(job, 9) {
-            *it = troubled(TroubleKind::Failed)
-        }
-    });
-    let mesh = fabric.survey(Pattern::AllPairs);
-    assert_eq!((named(&mesh), mesh.pairs.len()), (vec!["host n9".to_owned()], 39 * 38 / 2 + 3));
+fn a_dead_rack_holds_up_few_rounds_and_costs_the_others_no_pair() {
+    for kind in [TroubleKind::Failed, TroubleKind::Unstarted] {
+        let mesh = Fabric::new(40, move |job, _, it, _| {
+            if job.client.min(job.server) < 8 {
+                *it = troubled(kind)
+            }
+        })
+        .survey(Pattern::AllPairs);
+        assert_eq!(named(&mesh), (0..8).map(|host| format!("host n{host}")).collect::<Vec<_>>());
+        let healthy = mesh.pairs.iter().filter(|pair| pair.client >= 8).count();
+        assert!(
+            healthy == 32 * 31 / 2 && mesh.pairs.len() - healthy < 100,
+            "{healthy} of {}",
+            mesh.pairs.len()
+        );
+    }
 }
 
 #[test]
-fn losing_every_agent_condemns_no_host() {
-    let lose_all = |_: &Job, _, _: &mut Measurement, agents: &mut [Agent]| {
-        agents.iter_mut().for_each(|it| it.absence = Some("died".into()))
+fn a_host_that_was_down_for_a_while_does_not_pass() {
+    let outage = |job: &Job, number, it: &mut Measurement, _: &mut [Agent]| {
+        if touches(job, 2) && number <= 30 {
+            *it = troubled(TroubleKind::Unstarted)
+        }
     };
-    let mesh = Fabric::new(6, lose_all).survey(Pattern::AllPairs);
-    assert_eq!((mesh.verdict, mesh.suspects.len(), mesh.bad_hosts.len()), (Verdict::Fail, 6, 0));
+    assert_eq!(named(&Fabric::new(10, outage).survey(Pattern::AllPairs)), ["host n2"]);
+}
+
+#[test]
+fn a_bad_uplink_or_the_coordinator_s_own_link_condemns_no_host() {
+    let mesh =
+        Fabric::new(16, |job, _, it, _| slow(it, if job.client / 8 == job.server / 8 { 1.0 } else { 0.5 }))
+            .survey(Pattern::AllPairs);
+    assert_eq!((mesh.verdict, mesh.suspects.len(), mesh.bad_hosts.len()), (Verdict::Fail, 64, 0));
+    let lose_the_others = |_: &Job, _, _: &mut Measurement, agents: &mut [Agent]| {
+        agents[1..].iter_mut().for_each(|it| it.absence = Some("stalled".into()))
+    };
+    let mesh = Fabric::new(6, lose_the_others).survey(Pattern::AllPairs);
+    assert_eq!((mesh.verdict, mesh.suspects.len(), mesh.bad_hosts.len()), (Verdict::Fail, 5, 0));
+}
+
+#[test]
+fn one_sender_s_dead_link_is_not_blamed_on_the_target() {
+    let fabric = Fabric::new(9, |job, _, it, _| {
+        if touches(job, 3) && touches(job, 5) {
+            *it = troubled(TroubleKind::Unstarted)
+        }
+    });
+    assert_eq!(named(&fabric.survey(Pattern::ManyToOne { target: 3 })), ["link n3 - n5"]);
+}
+
+#[test]
+fn a_launcher_that_is_not_there_still_gives_a_result() {
+    let mesh =
+        crate::support::report("PATH=/nowhere rbench mesh --hosts a,b --launcher ssh --bind 127.0.0.1", 3);
+    assert_eq!(mesh["error"]["step"], "run ssh");
 }
 
 #[test]

@@ -101,11 +101,12 @@ impl Process {
         fs::read_dir(format!("/proc/{}/{folder}", self.id())).unwrap().count()
     }
 
+    /// Without the pages of the program itself, which a debug build has many of.
     pub fn resident_kib(&self) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.id())).unwrap();
         status
             .lines()
-            .find_map(|line| line.strip_prefix("VmRSS:")?.trim().strip_suffix(" kB")?.parse().ok())
+            .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix(" kB")?.parse().ok())
             .unwrap()
     }
 

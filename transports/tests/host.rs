@@ -60,3 +60,10 @@ proptest! {
         prop_assert!(parse_endpoints("nic", &text).len() <= text.lines().count());
     }
 }
+
+#[test]
+fn a_counter_at_its_ceiling_is_known_to_be_stuck() {
+    let counters = [("symbol_error", 65535), ("link_downed", 254), ("port_xmit_data", 255)]
+        .map(|(name, value)| (name.to_owned(), value));
+    assert_eq!(rbench_transports::host::counters::saturated(&counters.into()), ["symbol_error"]);
+}

@@ -20,6 +20,15 @@ pub(super) fn still_passes(old: &Saved, new: &Saved) -> Check {
         let lost =
             new.skipped.iter().filter(|skipped| old.runs.iter().any(|run| run.title() == skipped.name));
         broken.extend(lost.map(|it| format!("{} is now skipped: {}", it.name, it.reason)));
+        // As when a port has gone down under --all-ports.
+        let is_there = |run: &&Report| {
+            !run.counterparts(&new.runs).is_empty() || new.skipped.iter().any(|it| it.name == run.title())
+        };
+        let gone = old
+            .runs
+            .iter()
+            .filter(|run| old.profile.is_some() && old.profile == new.profile && !is_there(run));
+        broken.extend(gone.map(|run| format!("{} did not run", run.title())));
         let known = faults(&old.diagnoses);
         broken.extend(
             faults(&new.diagnoses).difference(&known).map(|fault| format!("the doctor now fails {fault}")),
@@ -60,11 +69,9 @@ fn newly_failed(run: &Report, before: &[&Report]) -> Vec<String> {
         .collect()
 }
 
-fn faults(diagnoses: &[Diagnosis]) -> BTreeSet<&str> {
-    diagnoses
-        .iter()
-        .flat_map(|it| &it.checks)
-        .filter(|it| it.status == Status::Fail)
-        .map(|it| &*it.name)
+fn faults(diagnoses: &[Diagnosis]) -> BTreeSet<String> {
+    let failed = diagnoses.iter().flat_map(|it| &it.checks).filter(|it| it.status == Status::Fail);
+    failed
+        .map(|it| it.subject.iter().fold(it.name.clone(), |name, port| format!("{name} on {port}")))
         .collect()
 }

@@ -80,7 +80,9 @@ fn read_counters(run: &Run) -> counters::Counters {
 }
 
 fn note_counters(run: &Run, before: &counters::Counters) {
-    let moved = counters::change(before, &read_counters(run));
+    let after = read_counters(run);
+    let moved = counters::change(before, &after);
+    run.findings().host.saturated_counters = counters::saturated(&after);
     run.findings().host.counters = (!moved.is_empty()).then_some(moved);
 }
 

@@ -176,6 +176,9 @@ fn measured(value: Option<f64>) -> Result<f64, String> {
 fn counter(wanted: &str, host: &Host) -> Result<f64, String> {
     let class = Trouble::ALL.into_iter().find(|class| class.name() == wanted);
     let is_meant = |name: &str| class.map_or(name == wanted, |class| counters::trouble(name) == Some(class));
+    if let Some(name) = host.saturated_counters.iter().find(|name| is_meant(name)) {
+        return Err(format!("{name} is stuck at its highest value; reset it with `perfquery -R`"));
+    }
     let moved = host.counters.iter().flatten().filter(|counter| is_meant(counter.0));
     (moved.map(|counter| *counter.1 as f64).reduce(|all, one| all + one))
         .ok_or_else(|| format!("its port has no counter of {wanted}"))

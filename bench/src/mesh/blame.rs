@@ -14,7 +14,7 @@ use crate::{
 pub(super) const LINKS_OF_A_BAD_HOST: usize = 4;
 
 #[derive(Clone, Debug)]
-pub(super) struct Finding {
+pub(super) struct Accusation {
     pub rail: usize,
     pub culprit: Culprit,
     pub ways: Ways,
@@ -48,12 +48,13 @@ impl Culprit {
     }
 }
 
-pub(super) fn conclude(mesh: &mut Mesh, rails: &[Rail], mut findings: Vec<Finding>, is_complete: bool) {
+pub(super) fn conclude(mesh: &mut Mesh, rails: &[Rail], mut accusations: Vec<Accusation>, is_complete: bool) {
     let is_present = |host: &usize| mesh.agents[*host].absence.is_none();
-    findings.retain(|finding| mesh.error.is_none() && finding.culprit.hosts().iter().all(is_present));
-    findings.extend(unexplained_failures(mesh, &findings));
-    let findings = gather_links(findings);
-    let accused = findings.iter().filter_map(|finding| accuse(mesh, rails, finding, &findings));
+    accusations
+        .retain(|accusation| mesh.error.is_none() && accusation.culprit.hosts().iter().all(is_present));
+    accusations.extend(unexplained_failures(mesh, &accusations));
+    let accusations = gather_links(accusations);
+    let accused = accusations.iter().filter_map(|accusation| accuse(mesh, rails, accusation, &accusations));
     mesh.suspects = absent(mesh, rails).into_iter().chain(accused).collect();
     mesh.suspects.sort_by(|a, b| (a.kind, &a.agents).cmp(&(b.kind, &b.agents)));
     mesh.bad_hosts = bad_hosts(mesh, is_complete);
@@ -70,7 +71,7 @@ pub(super) fn conclude(mesh: &mut Mesh, rails: &[Rail], mut findings: Vec<Findin
 fn bad_hosts(mesh: &Mesh, is_complete: bool) -> Vec<String> {
     let is_condemned = |suspect: &&Suspect| match suspect.kind {
         SuspectKind::Link | SuspectKind::Cluster => false,
-        SuspectKind::Missing if !is_complete => false,
+        SuspectKind::Missing | SuspectKind::Lost if !is_complete => false,
         _ => mesh.error.is_none(),
     };
     let names = mesh
@@ -83,9 +84,9 @@ fn bad_hosts(mesh: &Mesh, is_complete: bool) -> Vec<String> {
 }
 
 /// Corruption or a stall that did not come again has still happened.
-fn unexplained_failures(mesh: &Mesh, findings: &[Finding]) -> Vec<Finding> {
+fn unexplained_failures(mesh: &Mesh, accusations: &[Accusation]) -> Vec<Accusation> {
     let mut known: BTreeSet<_> =
-        findings.iter().map(|finding| (finding.rail, finding.culprit.hosts())).collect();
+        accusations.iter().map(|accusation| (accusation.rail, accusation.culprit.hosts())).collect();
     let mut failures = Vec::new();
     for pair in mesh.pairs.iter().chain(&mesh.retests) {
         let Some(trouble) = pair.troubles().find(|trouble| trouble.kind == TroubleKind::Failed) else {
@@ -96,7 +97,7 @@ fn unexplained_failures(mesh: &Mesh, findings: &[Finding]) -> Vec<Finding> {
             || pair.ends().iter().any(|host| mesh.agents[*host].absence.is_some());
         let culprit = Culprit::Link(pair.client, pair.server);
         if !is_explained && known.insert((pair.rail, culprit.hosts())) {
-            failures.push(Finding {
+            failures.push(Accusation {
                 rail: pair.rail,
                 culprit,
                 ways: Ways::Both,
@@ -107,28 +108,32 @@ fn unexplained_failures(mesh: &Mesh, findings: &[Finding]) -> Vec<Finding> {
     failures
 }
 
-/// A host that is bad only now and then, or only just, shows as many bad links. The host with the
-/// most takes its links first.
-fn gather_links(findings: Vec<Finding>) -> Vec<Finding> {
-    let mut by_host: BTreeMap<(usize, usize), Vec<usize>> = BTreeMap::new();
-    for (at, link) in findings.iter().enumerate().filter(|(_, it)| matches!(it.culprit, Culprit::Link(..))) {
-        link.culprit
-            .hosts()
-            .into_iter()
-            .for_each(|host| by_host.entry((link.rail, host)).or_default().push(at));
+/// A host that is bad only now and then, or only just, shows as many bad links to hosts that have
+/// few. Where both ends have many, the fault lies between two groups of hosts, as in an uplink.
+fn gather_links(accusations: Vec<Accusation>) -> Vec<Accusation> {
+    let is_link = |accusation: &Accusation| matches!(accusation.culprit, Culprit::Link(..));
+    let mut counts: BTreeMap<(usize, usize), usize> = BTreeMap::new();
+    for link in accusations.iter().filter(|it| is_link(it)) {
+        link.culprit.hosts().into_iter().for_each(|host| *counts.entry((link.rail, host)).or_default() += 1);
     }
-    let (mut by_host, mut findings) =
-        (Vec::from_iter(by_host), Vec::from_iter(findings.into_iter().map(Some)));
-    by_host.sort_by_key(|(_, links)| std::cmp::Reverse(links.len()));
-    for ((rail, host), mut links) in by_host {
-        links.retain(|at| findings[*at].is_some());
-        if links.len() >= LINKS_OF_A_BAD_HOST {
-            let links: Vec<_> = links.into_iter().filter_map(|at| findings[at].take()).collect();
-            let evidence = format!("on {} or more of its links, such as: {}", links.len(), links[0].evidence);
-            findings.push(Some(Finding { rail, culprit: Culprit::Host(host), ways: Ways::Both, evidence }));
+    let (mut gathered, mut by_host) = (Vec::new(), BTreeMap::<_, Vec<Accusation>>::new());
+    for accusation in accusations {
+        let has_many =
+            |host: &usize| is_link(&accusation) && counts[&(accusation.rail, *host)] >= LINKS_OF_A_BAD_HOST;
+        match accusation.culprit.hosts().into_iter().filter(has_many).collect::<Vec<_>>()[..] {
+            [host] => by_host.entry((accusation.rail, host)).or_default().push(accusation),
+            _ => gathered.push(accusation),
         }
     }
-    findings.into_iter().flatten().collect()
+    for ((rail, host), links) in by_host {
+        if links.len() < LINKS_OF_A_BAD_HOST {
+            gathered.extend(links);
+        } else {
+            let evidence = format!("on {} or more of its links, such as: {}", links.len(), links[0].evidence);
+            gathered.push(Accusation { rail, culprit: Culprit::Host(host), ways: Ways::Both, evidence });
+        }
+    }
+    gathered
 }
 
 fn suspect(
@@ -164,10 +169,10 @@ pub(super) fn absent(mesh: &Mesh, rails: &[Rail]) -> Vec<Suspect> {
     suspects
 }
 
-/// What every rail shows of a host is no one port's fault, and only the first rail's finding says it.
-fn accuse(mesh: &Mesh, rails: &[Rail], finding: &Finding, all: &[Finding]) -> Option<Suspect> {
-    let (rail, name) = (&rails[finding.rail], |host: usize| &mesh.hosts[host]);
-    let (kind, agents, device, what) = match (finding.culprit, finding.ways) {
+/// What every rail shows of a host is no one port's fault, and only the first rail's accusation says it.
+fn accuse(mesh: &Mesh, rails: &[Rail], accusation: &Accusation, all: &[Accusation]) -> Option<Suspect> {
+    let (rail, name) = (&rails[accusation.rail], |host: usize| &mesh.hosts[host]);
+    let (kind, agents, device, what) = match (accusation.culprit, accusation.ways) {
         (Culprit::Everyone, _) => (
             SuspectKind::Cluster,
             (0..mesh.hosts.len()).collect(),
@@ -181,14 +186,14 @@ fn accuse(mesh: &Mesh, rails: &[Rail], finding: &Finding, all: &[Finding]) -> Op
             format!("the link is bad from {} to {} only", name(from), name(to)),
         ),
         (Culprit::Link(..), Ways::Both) => {
-            (SuspectKind::Link, finding.culprit.hosts(), rail.name.clone(), "the link is bad".into())
+            (SuspectKind::Link, accusation.culprit.hosts(), rail.name.clone(), "the link is bad".into())
         }
         (Culprit::Host(host), ways) => {
             let is_whole_host =
-                all.iter().filter(|it| it.culprit == finding.culprit && it.ways == ways).count()
+                all.iter().filter(|it| it.culprit == accusation.culprit && it.ways == ways).count()
                     == rails.len();
             let (kind, what) = match ways {
-                _ if is_whole_host && finding.rail > 0 => return None,
+                _ if is_whole_host && accusation.rail > 0 => return None,
                 Ways::Out => (SuspectKind::Direction, "it sends badly to good partners, and receives well"),
                 Ways::In => (SuspectKind::Direction, "it receives badly from good partners, and sends well"),
                 Ways::Both if is_whole_host => (SuspectKind::Host, "the host is bad with good partners"),
@@ -197,7 +202,7 @@ fn accuse(mesh: &Mesh, rails: &[Rail], finding: &Finding, all: &[Finding]) -> Op
             (kind, vec![host], rail.port(host).filter(|_| !is_whole_host), what.to_owned())
         }
     };
-    Some(suspect(mesh, kind, agents, device, format!("{what}: {}", finding.evidence)))
+    Some(suspect(mesh, kind, agents, device, format!("{what}: {}", accusation.evidence)))
 }
 
 fn checks(mesh: &Mesh, is_complete: bool) -> Vec<Check> {

@@ -3,7 +3,7 @@
 
 use super::{
     Interrupted, Job, Measurement, Pair, TroubleKind,
-    blame::{Culprit, Finding, Ways},
+    blame::{Accusation, Culprit, LINKS_OF_A_BAD_HOST, Ways},
     fieldwork::Fieldwork,
     inquiry::Inquiry,
     schedule,
@@ -16,7 +16,7 @@ const TRIES: usize = 3;
 pub(super) fn cover(
     work: &mut Fieldwork<'_>,
     target: usize,
-    findings: &mut Vec<Finding>,
+    accusations: &mut Vec<Accusation>,
 ) -> Result<(), Interrupted> {
     work.mesh.pairs = measure(work, target)?;
     work.publish();
@@ -24,29 +24,39 @@ pub(super) fn cover(
         let pairs = work.measure(0, &round)?;
         work.mesh.retests.extend(pairs.into_iter().flatten());
     }
-    Inquiry::open(work, 0, &work.mesh.retests).pursue(work, findings)?;
-    if findings.iter().any(|it| [Culprit::Host(target), Culprit::Everyone].contains(&it.culprit)) {
+    // A sender that could not start may have a bad link of its own, which is no fault of the target's.
+    let refused = work.mesh.pairs.iter().filter(|pair| pair.has(TroubleKind::Unstarted));
+    let refused: Vec<_> = refused.map(|pair| (pair.client, target)).take(LINKS_OF_A_BAD_HOST).collect();
+    work.retest(0, &refused, 0)?;
+    Inquiry::open(work, 0, &work.mesh.retests).pursue(work, accusations)?;
+    if accusations.iter().any(|it| [Culprit::Host(target), Culprit::Everyone].contains(&it.culprit)) {
         return Ok(());
     }
     for _ in 1..TRIES {
-        if shortfall(work, findings).is_some() && work.is_present(target) {
+        if shortfall(work, accusations).is_some() && work.is_present(target) {
             let again = measure(work, target)?;
             let earlier = std::mem::replace(&mut work.mesh.pairs, again);
             // A failure stands, whatever a later try shows.
             work.mesh.retests.extend(earlier.into_iter().filter(|pair| pair.has(TroubleKind::Failed)));
         }
     }
-    let finding = |evidence| Finding { rail: 0, culprit: Culprit::Host(target), ways: Ways::In, evidence };
-    findings.extend(shortfall(work, findings).map(finding));
+    let accusation =
+        |evidence| Accusation { rail: 0, culprit: Culprit::Host(target), ways: Ways::In, evidence };
+    accusations.extend(shortfall(work, accusations).map(accusation));
     Ok(())
 }
 
 /// Together, the good senders should all get through, and fill the target's link as one of them does.
-fn shortfall(work: &Fieldwork<'_>, findings: &[Finding]) -> Option<String> {
+fn shortfall(work: &Fieldwork<'_>, accusations: &[Accusation]) -> Option<String> {
     let (pairs, standard) = (&work.mesh.pairs, &work.mesh.standards[0]);
-    let is_good = |host| work.is_present(host) && findings.iter().all(|it| it.culprit != Culprit::Host(host));
+    let is_accused = |pair: &Pair| {
+        let causes =
+            [Culprit::Host(pair.client), Culprit::Link(pair.client, pair.server)].map(Culprit::hosts);
+        accusations.iter().any(|it| causes.contains(&it.culprit.hosts()))
+    };
+    let is_good = |pair: &Pair| work.is_present(pair.client) && !is_accused(pair);
     let refused: Vec<_> =
-        pairs.iter().filter(|pair| pair.has(TroubleKind::Unstarted) && is_good(pair.client)).collect();
+        pairs.iter().filter(|pair| pair.has(TroubleKind::Unstarted) && is_good(pair)).collect();
     if let Some(trouble) = refused.first().and_then(|pair| pair.troubles().next()) {
         return Some(format!(
             "{} of {} senders at once could not start: {}",
@@ -57,7 +67,7 @@ fn shortfall(work: &Fieldwork<'_>, findings: &[Finding]) -> Option<String> {
     }
     // A bad sender may leave its share unused.
     let rates: Vec<_> =
-        pairs.iter().filter(|pair| is_good(pair.client)).filter_map(|pair| pair.gbit_per_second).collect();
+        pairs.iter().filter(|pair| is_good(pair)).filter_map(|pair| pair.gbit_per_second).collect();
     let (total, share) = (rates.iter().sum::<f64>(), rates.len() as f64 / pairs.len() as f64);
     let (all, one) = (three_digits(total), three_digits(standard.median_gbit?));
     (total < share * standard.least_gbit?).then(|| {
@@ -70,7 +80,7 @@ fn shortfall(work: &Fieldwork<'_>, findings: &[Finding]) -> Option<String> {
 fn measure(work: &mut Fieldwork<'_>, target: usize) -> Result<Vec<Pair>, Interrupted> {
     let senders: Vec<_> =
         work.members(0).into_iter().filter(|host| *host != target && work.is_present(target)).collect();
-    let (steps, mut all) = (&work.survey.steps, vec![Measurement::default(); senders.len()]);
+    let (steps, mut all) = (&work.survey.plan.steps, vec![Measurement::default(); senders.len()]);
     for (number, step) in steps.iter().enumerate() {
         let job = |client: &usize| Job { client: *client, server: target, ports: None, step: Some(number) };
         let jobs: Vec<_> = senders.iter().map(job).collect();

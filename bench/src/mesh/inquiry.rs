@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use super::{
     Interrupted, Pair, Standard,
-    blame::{Culprit, Finding, LINKS_OF_A_BAD_HOST, Ways},
+    blame::{Accusation, Culprit, LINKS_OF_A_BAD_HOST, Ways},
     fieldwork::Fieldwork,
     standard::Fault,
 };
@@ -70,23 +70,24 @@ impl Inquiry {
     pub fn pursue(
         mut self,
         work: &mut Fieldwork<'_>,
-        findings: &mut Vec<Finding>,
+        accusations: &mut Vec<Accusation>,
     ) -> Result<(), Interrupted> {
         work.mesh.standards[self.rail] = self.standard.clone();
         let has_troubles =
             self.shortfalls.len() > 1 && self.shortfalls.iter().all(|pair| pair.troubles().next().is_some());
         if has_troubles && self.records.iter().all(|record| record.bad == record.tested) {
-            findings.push(self.finding(Culprit::Everyone, &self.shortfalls[..1]));
+            accusations.push(self.accusation(Culprit::Everyone, &self.shortfalls[..1]));
             return Ok(());
         }
         // A host that has met nobody, having sat out or lost its partners, is tried too.
         let is_doubtful =
             |host: &usize| self.records[*host].tested == 0 || self.records[*host].is_mostly_bad();
         let doubtful = work.members(self.rail).into_iter().filter(is_doubtful).collect();
-        findings.extend(self.try_hosts(work, doubtful)?);
+        accusations.extend(self.try_hosts(work, doubtful)?);
         let links = self.retest_pairs(work)?;
-        findings.extend(self.try_hosts(work, links.iter().flat_map(|link| link.culprit.hosts()).collect())?);
-        findings.extend(
+        accusations
+            .extend(self.try_hosts(work, links.iter().flat_map(|link| link.culprit.hosts()).collect())?);
+        accusations.extend(
             links
                 .into_iter()
                 .filter(|link| link.culprit.hosts().iter().all(|host| !self.records[*host].is_guilty)),
@@ -108,7 +109,7 @@ impl Inquiry {
         &mut self,
         work: &mut Fieldwork<'_>,
         hosts: BTreeSet<usize>,
-    ) -> Result<Vec<Finding>, Interrupted> {
+    ) -> Result<Vec<Accusation>, Interrupted> {
         let (good, mut lineups) = (self.good_partners(work), Vec::new());
         for host in hosts.into_iter().filter(|host| !self.records[*host].is_tried) {
             // Each starts further on, so that the trials can share rounds.
@@ -126,18 +127,18 @@ impl Inquiry {
             let partners = if untainted.is_empty() { others().take(TRIES).collect() } else { untainted };
             lineups.extend((!partners.is_empty()).then_some((host, partners)));
         }
-        let mut findings = Vec::new();
+        let mut accusations = Vec::new();
         for ((host, _), tries) in lineups.iter().zip(self.settle(work, &lineups)?) {
             let is_guilty = self.is_confirmed(&tries);
             self.records[*host] = Record { is_tried: true, is_guilty, ..self.records[*host] };
-            findings.extend(is_guilty.then(|| self.finding(Culprit::Host(*host), &tries)));
+            accusations.extend(is_guilty.then(|| self.accusation(Culprit::Host(*host), &tries)));
         }
-        Ok(findings)
+        Ok(accusations)
     }
 
     /// Returns the pairs that stay bad. They go in batches, so that a host with very many is not
     /// tested on all of them once enough have stayed bad.
-    fn retest_pairs(&mut self, work: &mut Fieldwork<'_>) -> Result<Vec<Finding>, Interrupted> {
+    fn retest_pairs(&mut self, work: &mut Fieldwork<'_>) -> Result<Vec<Accusation>, Interrupted> {
         let (mut open, mut links): (Vec<_>, _) =
             (self.shortfalls.iter().map(Pair::ends).collect(), Vec::new());
         loop {
@@ -159,7 +160,7 @@ impl Inquiry {
             for tries in self.settle(work, &batch)?.into_iter().filter(|tries| tries.len() > 1) {
                 if self.is_confirmed(&tries) {
                     tries[0].ends().into_iter().for_each(|host| self.records[host].bad_links += 1);
-                    links.push(self.finding(Culprit::Link(tries[0].client, tries[0].server), &tries));
+                    links.push(self.accusation(Culprit::Link(tries[0].client, tries[0].server), &tries));
                 } else {
                     work.mesh.cleared += 1;
                 }
@@ -195,7 +196,7 @@ impl Inquiry {
     }
 
     /// What most of the tries show about their client, with an example.
-    fn finding(&self, culprit: Culprit, tries: &[Pair]) -> Finding {
+    fn accusation(&self, culprit: Culprit, tries: &[Pair]) -> Accusation {
         let showing = |fault: Fault| tries.iter().filter(move |pair| self.standard.finds(fault, pair));
         let faults: Vec<_> =
             Fault::ALL.into_iter().filter(|fault| 2 * showing(*fault).count() > tries.len()).collect();
@@ -211,6 +212,6 @@ impl Inquiry {
         }
         let examples =
             shown.into_iter().filter_map(|fault| Some(self.standard.describe(fault, showing(fault).next()?)));
-        Finding { rail: self.rail, culprit, ways, evidence: examples.collect::<Vec<_>>().join("; ") }
+        Accusation { rail: self.rail, culprit, ways, evidence: examples.collect::<Vec<_>>().join("; ") }
     }
 }

@@ -47,12 +47,18 @@ pub struct Mesh {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MeshPlan {
     pub pattern: Pattern,
-    /// A share of the median.
+    /// A pair is suspect below this share of the median bandwidth,
     pub suspect_bandwidth: f64,
-    /// A multiple of the median.
+    /// or above this many times the median latency.
     pub suspect_latency: f64,
-    /// What each pair ran, each way.
+    /// What each pair runs, each way.
     pub steps: Vec<Step>,
+}
+
+impl MeshPlan {
+    pub fn new(pattern: Pattern, steps: Vec<Step>) -> Self {
+        Self { pattern, suspect_bandwidth: 0.93, suspect_latency: 2.1, steps }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -192,6 +198,11 @@ impl Pair {
 
     pub fn has(&self, kind: TroubleKind) -> bool {
         self.troubles().any(|trouble| trouble.kind == kind)
+    }
+
+    /// A run that failed or could not start, where a missed mark only falls short.
+    pub(super) fn breakdown(&self) -> Option<&Trouble> {
+        self.troubles().find(|trouble| trouble.kind != TroubleKind::MissedMark)
     }
 
     pub(super) fn ends(&self) -> [usize; 2] {

@@ -42,18 +42,18 @@ impl Standard {
             .iter()
             .flat_map(|pair| pair.ways())
             .filter_map(|way| Some(([way.from, way.to], way.gbit_per_second?)));
-        let median_gbit = typical(rates, hosts, survey.least_bandwidth);
+        let median_gbit = typical(rates, hosts, survey.plan.suspect_bandwidth);
         // As reciprocals, so that here too more is better.
         let speeds =
             pairs.iter().filter_map(|pair| Some((pair.ends(), 1.0 / pair.latency_p50_ns?.max(1) as f64)));
         let median_latency_ns =
-            typical(speeds, hosts, 1.0 / survey.most_latency).map(|speed| (1.0 / speed).round());
+            typical(speeds, hosts, 1.0 / survey.plan.suspect_latency).map(|speed| (1.0 / speed).round());
         Self {
             rail,
             median_gbit,
             median_latency_ns,
-            least_gbit: median_gbit.map(|median| median * survey.least_bandwidth),
-            most_latency_ns: median_latency_ns.map(|median| median * survey.most_latency),
+            least_gbit: median_gbit.map(|median| median * survey.plan.suspect_bandwidth),
+            most_latency_ns: median_latency_ns.map(|median| median * survey.plan.suspect_latency),
         }
     }
 

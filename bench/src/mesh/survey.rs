@@ -5,35 +5,28 @@ use std::time::SystemTime;
 use rbench_transports::Error;
 
 use super::{
-    Fleet, Interrupted, Mesh, MeshPlan, Pair, Pattern, Standard, TroubleKind,
-    blame::{self, Finding},
+    Agent, Fleet, Interrupted, Mesh, MeshPlan, Pair, Pattern, Standard, TroubleKind,
+    blame::{self, Accusation},
     fieldwork::Fieldwork,
-    incast, inquiry,
+    incast,
+    inquiry::Inquiry,
     rails::{self, Rail},
     schedule,
+    sidelines::Sidelines,
 };
 use crate::{
     Failure, Side,
-    qualify::{Profile, Step},
+    qualify::Profile,
     report::{SCHEMA, Verdict, timestamp},
 };
 
-/// With no run started after this many rounds, the rest are not tried.
+/// If every pair has broken down in this many rounds, the rest are not tried.
 const FUTILE_ROUNDS: usize = 3;
-/// A host whose runs have failed with this many partners in a row sits the other rounds out: on a
-/// dead path, each would wait for its timeouts.
-const FAILURES_IN_A_ROW: usize = 3;
 
 pub struct Survey {
     pub hosts: Vec<String>,
-    pub pattern: Pattern,
-    /// What each pair runs, each way.
-    pub steps: Vec<Step>,
+    pub plan: MeshPlan,
     pub profile: Option<Profile>,
-    /// A pair is suspect below this share of the median bandwidth,
-    pub least_bandwidth: f64,
-    /// or above this many times the median latency.
-    pub most_latency: f64,
 }
 
 pub enum Milestone<'a> {
@@ -46,20 +39,19 @@ pub enum Milestone<'a> {
 }
 
 impl Survey {
-    pub const LEAST_BANDWIDTH: f64 = 0.93;
-    pub const MOST_LATENCY: f64 = 2.1;
     /// All pairs of 2,048 hosts.
     const MOST_PAIRS: usize = 1 << 21;
 
     /// Refuses a pattern that gives too many rows to keep.
     pub fn check_size(&self, rails: usize) -> Result<(), String> {
         let partners = self
+            .plan
             .pattern
             .random_rounds()
             .map_or(usize::MAX, |(rounds, _)| rounds)
             .min(self.hosts.len().saturating_sub(1));
         match rails * self.hosts.len() * partners / 2 {
-            pairs if pairs > Self::MOST_PAIRS && !matches!(self.pattern, Pattern::ManyToOne { .. }) => {
+            pairs if pairs > Self::MOST_PAIRS && !matches!(self.plan.pattern, Pattern::ManyToOne { .. }) => {
                 Err(format!(
                     "{pairs} pairs are over the limit of {}: measure a few random --rounds instead",
                     Self::MOST_PAIRS
@@ -70,18 +62,24 @@ impl Survey {
     }
 
     pub fn run(&self, fleet: &mut dyn Fleet, observer: &mut dyn FnMut(Milestone<'_>)) -> Mesh {
-        let has_rails = matches!(self.pattern, Pattern::Rails { .. });
+        let has_rails = matches!(self.plan.pattern, Pattern::Rails { .. });
         let rails = if has_rails { Rail::all(fleet.agents()) } else { vec![Rail::any()] };
-        let mesh = self.blank(fleet, &rails);
-        let (mut work, mut findings) = (Fieldwork::new(self, fleet, observer, &rails, mesh), Vec::new());
-        let is_complete = self.cover(&mut work, &mut findings).is_ok();
+        let mesh = self.blank(fleet.agents(), &rails);
+        let (mut work, mut accusations) = (Fieldwork::new(self, fleet, observer, &rails, mesh), Vec::new());
+        let is_complete = self.cover(&mut work, &mut accusations).is_ok();
         let mut mesh = work.into_mesh();
         mesh.warnings.extend(rails::unevenness(&mesh));
-        blame::conclude(&mut mesh, &rails, findings, is_complete);
+        blame::conclude(&mut mesh, &rails, accusations, is_complete);
         mesh
     }
 
-    fn blank(&self, fleet: &dyn Fleet, rails: &[Rail]) -> Mesh {
+    /// The result of a mesh whose agents could not be launched.
+    pub fn unstarted(&self, error: &Error) -> Mesh {
+        let blank = self.blank(&vec![Agent::default(); self.hosts.len()], &[]);
+        Mesh { verdict: Verdict::Error, error: Some(Failure::new(Side::Client, error)), ..blank }
+    }
+
+    fn blank(&self, agents: &[Agent], rails: &[Rail]) -> Mesh {
         Mesh {
             schema: SCHEMA,
             test: "mesh".into(),
@@ -90,14 +88,9 @@ impl Survey {
             started: timestamp(SystemTime::now()),
             seconds: 0.0,
             profile: self.profile.clone(),
-            plan: MeshPlan {
-                pattern: self.pattern,
-                suspect_bandwidth: self.least_bandwidth,
-                suspect_latency: self.most_latency,
-                steps: self.steps.clone(),
-            },
+            plan: self.plan.clone(),
             hosts: self.hosts.clone(),
-            agents: fleet.agents().to_vec(),
+            agents: agents.to_vec(),
             standards: rails
                 .iter()
                 .map(|rail| Standard { rail: rail.name.clone(), ..Standard::default() })
@@ -113,15 +106,15 @@ impl Survey {
         }
     }
 
-    fn cover(&self, work: &mut Fieldwork<'_>, findings: &mut Vec<Finding>) -> Result<(), Interrupted> {
+    fn cover(&self, work: &mut Fieldwork<'_>, accusations: &mut Vec<Accusation>) -> Result<(), Interrupted> {
         work.check_interrupt()?;
         if let Some(obstacle) = self.obstacle(work) {
             work.mesh.error = Some(Failure::new(Side::Client, &obstacle));
             return Ok(());
         }
-        match self.pattern {
-            Pattern::ManyToOne { target } => incast::cover(work, target, findings)?,
-            _ => (0..work.rails.len()).try_for_each(|rail| self.cover_rail(work, rail, findings))?,
+        match self.plan.pattern {
+            Pattern::ManyToOne { target } => incast::cover(work, target, accusations)?,
+            _ => (0..work.rails.len()).try_for_each(|rail| self.cover_rail(work, rail, accusations))?,
         }
         work.mesh.error = why_nothing_came_of_it(&work.mesh).map(|error| Failure::new(Side::Client, &error));
         Ok(())
@@ -152,31 +145,32 @@ impl Survey {
         &self,
         work: &mut Fieldwork<'_>,
         rail: usize,
-        findings: &mut Vec<Finding>,
+        accusations: &mut Vec<Accusation>,
     ) -> Result<(), Interrupted> {
-        let (members, random) = (work.members(rail), self.pattern.random_rounds());
+        let (members, random) = (work.members(rail), self.plan.pattern.random_rounds());
         let members = random.map_or(members.clone(), |(_, seed)| schedule::shuffled(&members, seed));
         let rounds = schedule::all_pairs(&members).take(random.map_or(usize::MAX, |(rounds, _)| rounds));
-        let (first, count, mut failures) = (work.mesh.pairs.len(), rounds.len(), vec![0; self.hosts.len()]);
+        let (first, count, mut sidelines) =
+            (work.mesh.pairs.len(), rounds.len(), Sidelines::new(self.hosts.len()));
         let on = work.rails[rail].name.as_ref().map_or(String::new(), |name| format!(" on {name}"));
         for (number, mut round) in rounds.enumerate() {
             let fraction = (rail as f64 + number as f64 / count as f64) / work.rails.len() as f64;
             work.show(&format!("round {} of {count}{on}", number + 1), fraction);
-            round.retain(|&(a, b)| failures[a].max(failures[b]) < FAILURES_IN_A_ROW);
+            round.retain(|&(a, b)| !sidelines.has(a) && !sidelines.has(b));
             for pair in work.measure(rail, &round)?.into_iter().flatten() {
-                let has_failed = pair.has(TroubleKind::Failed);
-                pair.ends()
-                    .into_iter()
-                    .for_each(|host| failures[host] = if has_failed { failures[host] + 1 } else { 0 });
+                sidelines.note(&pair);
                 work.mesh.pairs.push(pair);
             }
             work.publish();
-            if number + 1 == FUTILE_ROUNDS && work.mesh.pairs[first..].iter().all(never_started) {
+            if number + 1 == FUTILE_ROUNDS
+                && work.mesh.pairs[first..].iter().all(|pair| pair.breakdown().is_some())
+            {
                 break;
             }
         }
-        let inquiry = inquiry::Inquiry::open(work, rail, &work.mesh.pairs[first..]);
-        inquiry.pursue(work, findings)
+        Inquiry::open(work, rail, &work.mesh.pairs[first..]).pursue(work, accusations)?;
+        sidelines.accuse(rail, accusations);
+        Ok(())
     }
 }
 
@@ -188,9 +182,15 @@ fn never_started(pair: &Pair) -> bool {
 
 /// What holds for all hosts alike is no host's fault.
 fn why_nothing_came_of_it(mesh: &Mesh) -> Option<Error> {
-    if mesh.agents.iter().all(|agent| agent.absence.is_some()) {
+    // One may be left because it is on the coordinator's own host.
+    let called = mesh.agents.iter().filter(|agent| agent.has_called()).count();
+    let left = mesh.agents.iter().filter(|agent| agent.absence.is_none()).count();
+    if left == 0 || (left == 1 && called > 2) {
         let hint = "suspect the launcher, its time limit, or this host's network";
-        return Some(Error::fault("hear from the agents", "all of them were lost").with_hint(hint));
+        return Some(
+            Error::fault("hear from the agents", format!("{} of {called} were lost", called - left))
+                .with_hint(hint),
+        );
     }
     let rows = || mesh.pairs.iter().chain(&mesh.retests);
     let trouble = rows().flat_map(Pair::troubles).next().filter(|_| rows().all(never_started))?;

@@ -65,10 +65,19 @@ impl Lane {
         Ok(ports.into_iter().map(lane).collect())
     }
 
-    pub fn place(&self, step: &Step) -> Step {
+    /// Lanes that run at once may share a server's address, so each takes the next `--port`.
+    pub fn place(&self, step: &Step, number: usize) -> Step {
         let name = self.port.as_ref().map(|port| format!("{} on {port}", step.title())).or(step.name.clone());
         let path = Wishes { connect: step.plan.path.connect, ..self.path.clone() };
-        Step { name, plan: Plan { path, ..step.plan.clone() }, ..step.clone() }
+        Step {
+            name,
+            plan: Plan {
+                path,
+                port: step.plan.port.map(|port| port.saturating_add(number as u16)),
+                ..step.plan.clone()
+            },
+            ..step.clone()
+        }
     }
 
     /// Examines this host and the path. The connection tests that follow see to `plan`'s port.

@@ -95,7 +95,9 @@ impl Suite<'_> {
         let together = if self.coverage == Coverage::AllPortsAtOnce { lanes.len().max(1) } else { 1 };
         let turns: Vec<Vec<Step>> = (lanes.chunks(together))
             .flat_map(|lanes| {
-                self.steps.iter().map(|step| lanes.iter().map(|lane| lane.place(step)).collect())
+                self.steps.iter().map(|step| {
+                    lanes.iter().enumerate().map(|(number, lane)| lane.place(step, number)).collect()
+                })
             })
             .collect();
         let total = turns.len() * self.repeats as usize;

@@ -40,6 +40,9 @@ pub struct Host {
     pub nic: Option<Port>,
     /// How far each counter moved. They count all users of the port.
     pub counters: Option<Counters>,
+    /// Those that stood at their ceiling in the end, and so may have missed events.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub saturated_counters: Vec<String>,
     /// What the device reported on its own.
     pub alarms: Vec<String>,
     pub audit: Option<Audit>,

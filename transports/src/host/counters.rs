@@ -106,3 +106,22 @@ pub fn change(before: &Counters, after: &Counters) -> Counters {
     };
     after.iter().filter_map(moved).collect()
 }
+
+/// Those that can move no more: InfiniBand's own are a few bits wide, and stop at their highest value.
+pub fn saturated(counters: &Counters) -> Vec<String> {
+    let widths = [
+        ("symbol_error", 16),
+        ("port_rcv_errors", 16),
+        ("port_rcv_remote_physical_errors", 16),
+        ("port_xmit_discards", 16),
+        ("link_downed", 8),
+        ("link_error_recovery", 8),
+        ("local_link_integrity_errors", 4),
+        ("excessive_buffer_overrun_errors", 4),
+    ];
+    widths
+        .into_iter()
+        .filter(|(name, bits)| counters.get(*name) == Some(&((1 << bits) - 1)))
+        .map(|it| it.0.into())
+        .collect()
+}

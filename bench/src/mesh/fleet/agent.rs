@@ -13,20 +13,20 @@ use std::{
 };
 
 use rbench_transports::{
-    Context, Error, Op, Result,
+    Context, Error, Result,
     host::{Address, Inventory, Port},
 };
 use serde::{Deserialize, Serialize};
 
 use super::wire::{self, FRAME_BYTES, FromAgent, Hello, Role, ToAgent};
 use crate::{
-    Interrupt, Report, Token,
+    Interrupt, Token,
     client::{Client, Target},
     control::Channel,
-    mesh::{Agent, AgentPort, Measurement, Trouble, TroubleKind},
-    plan::Test,
-    qualify::{Outcome, Step},
-    report::Verdict,
+    mesh::{
+        Agent, AgentPort, TroubleKind,
+        measurement::{measure, troubled},
+    },
     server::{Config, ControlPort, Limits, Server},
 };
 
@@ -37,7 +37,6 @@ const CALL_PATIENCE: Duration = Duration::from_secs(3);
 const BRIEF_PATIENCE: Duration = Duration::from_secs(60);
 /// For runs to tear down, once the coordinator has gone.
 const LAST_GRACE: Duration = Duration::from_secs(2);
-const LONGEST_TROUBLE: usize = 400;
 
 /// Which of the hosts an agent is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -169,70 +168,5 @@ fn describe_this_host() -> Agent {
         rbench: Some(crate::VERSION.into()),
         ports,
         ..Agent::default()
-    }
-}
-
-fn measure(
-    client: &Client,
-    steps: &[Step],
-    only: Option<usize>,
-    ports: Option<(String, String)>,
-) -> Measurement {
-    let (is_whole_job, chosen) =
-        (only.is_none(), only.and_then(|step| steps.get(step..=step)).unwrap_or(steps));
-    let (mut all, mut skipped) = (None, None);
-    for mut step in chosen.iter().cloned() {
-        if ports.is_some() {
-            (step.plan.path.device, step.plan.path.server_device) = ports.clone().unzip();
-        }
-        let report = match step.run(client, &[], &mut |_| {}) {
-            Outcome::Ran(report) => report,
-            Outcome::Skipped(it) => {
-                skipped = Some(it.reason);
-                continue;
-            }
-        };
-        all = Some(all.unwrap_or_else(Measurement::default).merged(summarise(&report)));
-        // On a dead path, each further step would only wait out its own timeout.
-        if report.error.is_some() {
-            break;
-        }
-    }
-    // A pair that ran none of its steps has not passed.
-    let nothing_ran =
-        skipped.filter(|_| is_whole_job).map(|reason| troubled(TroubleKind::Unstarted, &reason));
-    all.or(nothing_ran).unwrap_or_default()
-}
-
-fn troubled(kind: TroubleKind, detail: &str) -> Measurement {
-    Measurement {
-        trouble: Some(Trouble { kind, detail: detail.chars().take(LONGEST_TROUBLE).collect() }),
-        ..Measurement::default()
-    }
-}
-
-fn summarise(report: &Report) -> Measurement {
-    let points = || report.points.iter().filter(|_| report.error.is_none());
-    // Only data that flows from the client to the server can be put down to that direction.
-    let flows_out = |op: &str| Op::ALL.iter().any(|it| it.name() == op && !it.fetches());
-    let streams = points().filter(|it| {
-        matches!(report.plan.test, Test::Bandwidth(_)) && it.directions.is_empty() && flows_out(&it.op)
-    });
-    let volleys = points().filter(|_| matches!(report.plan.test, Test::Latency(_)));
-    let is_mark = |name: &str| report.marks.iter().any(|grade| grade.mark.metric.mark_name() == name);
-    let kind = match report.verdict {
-        Verdict::Error => TroubleKind::Unstarted,
-        _ if report.failed_checks().all(|check| is_mark(&check.name)) => TroubleKind::MissedMark,
-        _ => TroubleKind::Failed,
-    };
-    Measurement {
-        gbit_per_second: streams.filter_map(|point| point.gbit_per_second).reduce(f64::max),
-        latency_p50_ns: volleys.filter_map(|point| Some(point.latency_ns.as_ref()?.p50)).min(),
-        trouble: report.trouble().and_then(|detail| troubled(kind, &detail).trouble),
-        path: report.client.as_ref().and_then(|host| {
-            let transport = host.link.as_ref()?.transport;
-            Some(host.nic.iter().fold(transport.to_string(), |path, nic| format!("{path} on {}", nic.name)))
-        }),
-        warnings: report.warnings.clone(),
     }
 }

@@ -66,7 +66,7 @@ pub struct Agents {
 impl Agents {
     /// A host whose agent does not start is no error: its [`Agent`] says why.
     pub fn launch(launch: &Launch, survey: &Survey, interrupt: Interrupt) -> Result<Self> {
-        let (hosts, steps) = (&survey.hosts, survey.steps.clone());
+        let (hosts, steps) = (&survey.hosts, survey.plan.steps.clone());
         let secret: String = unguessable::<32>()?.iter().map(|byte| format!("{byte:02x}")).collect();
         let token = Token::new(&secret).ok_or_else(|| Error::unavailable("make a token", "it is empty"))?;
         let switchboard = Switchboard::open(launch.bind, token, launch.silence)?;
@@ -87,9 +87,10 @@ impl Agents {
         if is_collective {
             fleet.gather(&invocation, vec![(0..hosts.len()).collect()])?;
         }
-        let has_failed =
-            fleet.launchers.iter_mut().all(Process::has_ended) || fleet.lines.iter().all(Option::is_none);
-        if has_failed && !fleet.interrupt.is_raised() {
+        let needs_own_launchers = !is_collective
+            || fleet.launchers.iter_mut().all(Process::has_ended)
+            || fleet.lines.iter().all(Option::is_none);
+        if needs_own_launchers && !fleet.interrupt.is_raised() {
             fleet.dismiss();
             fleet.agents.fill(Agent::default());
             fleet.gather(&invocation, invocation.apart())?;

@@ -41,7 +41,7 @@ pub(super) enum FromAgent {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum ToAgent {
-    /// The first. Either end gives the other up after `silence`.
+    /// The first. The coordinator gives an agent up after `silence`, and an agent its coordinator later.
     Brief {
         steps: Vec<Step>,
         silence: Duration,

@@ -1,0 +1,112 @@
+//! Runs one direction of a pair, and boils its reports down to what a mesh keeps.
+
+use rbench_transports::Op;
+use serde::{Deserialize, Serialize};
+
+use super::{Trouble, TroubleKind};
+use crate::{
+    Report,
+    client::Client,
+    marks::Metric,
+    plan::Test,
+    qualify::{Outcome, Step},
+    report::{Verdict, Warning},
+};
+
+const LONGEST_TROUBLE: usize = 400;
+
+/// All that is kept of a job's reports.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Measurement {
+    /// The highest.
+    pub gbit_per_second: Option<f64>,
+    /// The lowest.
+    pub latency_p50_ns: Option<u64>,
+    /// The gravest.
+    pub trouble: Option<Trouble>,
+    pub warnings: Vec<Warning>,
+    /// The transport, and the client's port.
+    pub path: Option<String>,
+}
+
+impl Measurement {
+    #[must_use]
+    pub fn merged(self, other: Self) -> Self {
+        let troubles = [other.trouble, self.trouble].into_iter().flatten();
+        Self {
+            gbit_per_second: self.gbit_per_second.into_iter().chain(other.gbit_per_second).reduce(f64::max),
+            latency_p50_ns: self.latency_p50_ns.into_iter().chain(other.latency_p50_ns).min(),
+            path: self.path.or(other.path),
+            trouble: troubles.max_by_key(|trouble| trouble.kind),
+            warnings: Warning::first_of_each_kind(self.warnings.iter().chain(&other.warnings)),
+        }
+    }
+}
+
+pub(super) fn measure(
+    client: &Client,
+    steps: &[Step],
+    only: Option<usize>,
+    ports: Option<(String, String)>,
+) -> Measurement {
+    let (is_whole_job, chosen) =
+        (only.is_none(), only.and_then(|step| steps.get(step..=step)).unwrap_or(steps));
+    let (mut all, mut skipped) = (None, None);
+    for mut step in chosen.iter().cloned() {
+        if ports.is_some() {
+            (step.plan.path.device, step.plan.path.server_device) = ports.clone().unzip();
+        }
+        let report = match step.run(client, &[], &mut |_| {}) {
+            Outcome::Ran(report) => report,
+            Outcome::Skipped(it) => {
+                skipped = Some(it.reason);
+                continue;
+            }
+        };
+        all = Some(all.unwrap_or_else(Measurement::default).merged(summarise(&report)));
+        // On a dead path, each further step would only wait out its own timeout.
+        if report.error.is_some() {
+            break;
+        }
+    }
+    // A pair that ran none of its steps has not passed.
+    let nothing_ran =
+        skipped.filter(|_| is_whole_job).map(|reason| troubled(TroubleKind::Unstarted, &reason));
+    all.or(nothing_ran).unwrap_or_default()
+}
+
+pub(super) fn troubled(kind: TroubleKind, detail: &str) -> Measurement {
+    Measurement {
+        trouble: Some(Trouble { kind, detail: detail.chars().take(LONGEST_TROUBLE).collect() }),
+        ..Measurement::default()
+    }
+}
+
+fn summarise(report: &Report) -> Measurement {
+    let points = || report.points.iter().filter(|_| report.error.is_none());
+    // Only data that flows from the client to the server can be put down to that direction.
+    let flows_out = |op: &str| Op::ALL.iter().any(|it| it.name() == op && !it.fetches());
+    let streams = points().filter(|it| {
+        matches!(report.plan.test, Test::Bandwidth(_)) && it.directions.is_empty() && flows_out(&it.op)
+    });
+    let volleys = points().filter(|_| matches!(report.plan.test, Test::Latency(_)));
+    // A counter that has moved is no noise for a retest to clear.
+    let speed_marks =
+        || report.marks.iter().map(|grade| &grade.mark.metric).filter(|it| !matches!(it, Metric::Counter(_)));
+    let is_mark = |name: &str| speed_marks().any(|metric| metric.mark_name() == name);
+    let kind = match report.verdict {
+        Verdict::Error => TroubleKind::Unstarted,
+        _ if report.failed_checks().all(|check| is_mark(&check.name)) => TroubleKind::MissedMark,
+        _ => TroubleKind::Failed,
+    };
+    Measurement {
+        gbit_per_second: streams.filter_map(|point| point.gbit_per_second).reduce(f64::max),
+        latency_p50_ns: volleys.filter_map(|point| Some(point.latency_ns.as_ref()?.p50)).min(),
+        trouble: report.trouble().and_then(|detail| troubled(kind, &detail).trouble),
+        path: report.client.as_ref().and_then(|host| {
+            let transport = host.link.as_ref()?.transport;
+            Some(host.nic.iter().fold(transport.to_string(), |path, nic| format!("{path} on {}", nic.name)))
+        }),
+        warnings: report.warnings.clone(),
+    }
+}
