@@ -68,8 +68,9 @@ fn each_fault_of_a_connection_manager_fails_its_own_check() {
         ("allow-twins", "second_bind_refused", "a second listener was allowed"),
         ("allow-twins", "rebind_after_kill", "while the child was listening"),
     ];
-    for (transport, ..) in fabrics() {
-        for (fault, name, cause) in cases {
+    // The faults are made above the driver, so the fabrics take turns at them.
+    for (turn, (transport, ..)) in fabrics().into_iter().enumerate() {
+        for (fault, name, cause) in cases.into_iter().skip(turn).step_by(2) {
             let report = report(
                 &format!(
                     "{} rbench lifecycle --transport {transport} --only {name} --timeout 6",

@@ -76,3 +76,16 @@ fn too_little_locked_memory_is_found_beforehand() {
         .expect(3, "ulimit -l 16384");
     run(&format!("{limited} rbench doctor")).expect(0, "only 1.00 MiB may be locked");
 }
+
+#[test]
+#[ignore = "needs the lab"]
+fn siw_keeps_clear_of_the_ports_that_tcp_has() {
+    const RANGE: &str = "/proc/sys/net/ipv4/ip_local_port_range";
+    let ((transport, _, address), usual) = (fabrics()[1], std::fs::read_to_string(RANGE).unwrap());
+    let _taken: Vec<_> =
+        (20000..20200).step_by(2).map(|port| std::net::TcpListener::bind((address, port)).unwrap()).collect();
+    std::fs::write(RANGE, "20000 20199").unwrap();
+    let ended = run(&format!("rbench churn --transport {transport} --conns 20 --json"));
+    std::fs::write(RANGE, usual).unwrap();
+    assert_eq!(ended.report(0)["connections"]["failed"], 0);
+}

@@ -5,11 +5,14 @@ mod id;
 use std::{collections::HashMap, io, net::SocketAddr, os::fd::BorrowedFd, sync::Arc, time::Duration};
 
 use rdma_sys::{ibv_qp_init_attr_ex, rdma_cm_event_type::*};
+use socket2::{Domain, Socket, Type};
 
 pub(super) use self::id::{Channel, CmId};
 use self::id::{CmEvent, Terms};
 use super::{Connector, Either, Qps, Site, VerbsIncoming, device_removed, ffi, foreign_request, qp::Qp};
 use crate::{Bell, ConnectionId, Context, Error, Event, EventKind, Result, Service};
+
+const SOURCE_PORT_TRIES: u32 = 32;
 
 pub(super) struct CmListener {
     id: CmId,
@@ -142,6 +145,27 @@ impl CmConnector {
 
 /// An accepted id inherits no timeout, and iWARP takes the traffic class from the listener, so
 /// every id is tuned.
+/// siw binds a TCP socket to the source port that rdma_cm picks, and rdma_cm does not know TCP's
+/// ports. Left alone, a connection now and then fails on one of them, such as the control channel's.
+fn bound_clear_of_tcp(channel: &Arc<Channel>, id: ConnectionId, source: SocketAddr) -> Result<CmId> {
+    let is_taken = |address: SocketAddr| {
+        let bind =
+            |socket: Socket| socket.set_reuse_address(true).and_then(|()| socket.bind(&address.into()));
+        Socket::new(Domain::for_address(address), Type::STREAM, None)
+            .and_then(bind)
+            .is_err_and(|cause| cause.kind() == io::ErrorKind::AddrInUse)
+    };
+    let mut tries = 1;
+    loop {
+        let cm_id = CmId::new(channel, id.0)?;
+        cm_id.bind(source).or_fault("bind a source port")?;
+        if tries == SOURCE_PORT_TRIES || !is_taken(cm_id.local_address()) {
+            return Ok(cm_id);
+        }
+        tries += 1;
+    }
+}
+
 fn tune(id: &CmId, site: &Site) -> Result<()> {
     let tuning = &site.tuning;
     let set = |option, value: Option<u8>| value.map_or(Ok(()), |value| id.set_option(option, value));
@@ -151,9 +175,14 @@ fn tune(id: &CmId, site: &Site) -> Result<()> {
 
 impl Connector for CmConnector {
     fn dial(&mut self, id: ConnectionId, peer: SocketAddr) -> Result<()> {
-        let cm_id = CmId::new(&self.channel, id.0)?;
+        let (source, device) = (self.site.end.socket_address(0), &self.site.device);
+        let cm_id = if device.is_iwarp && device.is_software() {
+            bound_clear_of_tcp(&self.channel, id, source)?
+        } else {
+            CmId::new(&self.channel, id.0)?
+        };
         tune(&cm_id, &self.site)?;
-        cm_id.resolve_address(self.site.end.socket_address(0), peer).or_fault("resolve the address")?;
+        cm_id.resolve_address(source, peer).or_fault("resolve the address")?;
         self.ids.insert(id, (cm_id, self.site.quirks.read_depth));
         Ok(())
     }
