@@ -3,7 +3,7 @@
 
 cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/.." || exit
 scripts/setup --tests
-cargo build --release --locked --quiet
+[[ -n ${SKIP_RELEASE_BUILD:-} ]] || cargo build --release --locked --quiet
 export rbench=${CARGO_TARGET_DIR:-$PWD/target}/release/rbench
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
