@@ -1,0 +1,79 @@
+/* MOCKNIC_COUNTER: raises counters in the host's sysfs tree. */
+#include "nic.h"
+#include <inttypes.h>
+
+enum { MAX_RISES = 16 };
+static struct rise { char name[64]; uint64_t amount, request; } rises[MAX_RISES];
+static int rise_count;
+
+/* Returns whether there are any. */
+bool read_counter_settings(void)
+{
+	const char *rest = getenv("MOCKNIC_COUNTER");
+	for (int used; rest && *rest; rest += used + (rest[used] == ',')) {
+		struct rise *rise = &rises[rise_count];
+		if (rise_count++ == MAX_RISES ||
+		    sscanf(rest, "%63[^+]+%" SCNu64 "@%" SCNu64 "%n", rise->name, &rise->amount, &rise->request, &used) != 3)
+			misuse("MOCKNIC_COUNTER takes NAME+AMOUNT@REQUEST, up to 16 times with commas between");
+	}
+	return rise_count;
+}
+
+/* Returns what follows the name in a model's list, which gives the width; or NULL. */
+static const char *find_counter(const char *list, const char *name)
+{
+	for (; list && *list; list = strchr(list, ' ') + 1)
+		if (strcspn(list, ":% ") == strlen(name) && !strncmp(list, name, strlen(name)))
+			return list + strlen(name);
+	return NULL;
+}
+
+static uint64_t add_within(uint64_t value, uint64_t amount, const char *width)
+{
+	if (*width == ' ')
+		return value + amount;
+	uint64_t most = (1ull << atoi(width + 1)) - 1;
+	if (*width == '%')
+		return (value + amount) & most;
+	return value + amount < most ? value + amount : most;
+}
+
+/* The new file takes the old one's place in one step, so that a reader never sees half a number. */
+static void raise_file(const char *path, uint64_t amount, const char *width)
+{
+	char draft[48];
+	uint64_t value;
+	FILE *file = fopen(path, "re");
+	/* A container has no such files. */
+	if (!file)
+		return;
+	if (fscanf(file, "%" SCNu64, &value) != 1)
+		value = 0;
+	fclose(file);
+	snprintf(draft, sizeof draft, "/sys/.counter-%d", gettid());
+	file = fopen(draft, "we");
+	if (!file || fprintf(file, "%" PRIu64 "\n", add_within(value, amount, width)) < 0 || fclose(file) || rename(draft, path))
+		misuse("cannot write a counter");
+}
+
+static void raise_counter(const struct qp *qp, const struct rise *rise)
+{
+	const char *folders[] = { "ports/1/counters", "ports/1/hw_counters", "hw_counters" };
+	const char *lists[] = { qp->model->mad_counters, qp->model->port_counters, qp->model->device_counters };
+	char path[192];
+	for (int i = 0; i < 3; i++) {
+		const char *width = find_counter(lists[i], rise->name);
+		if (!width)
+			continue;
+		snprintf(path, sizeof path, "/sys/class/infiniband/%s/%s/%s", qp->port.device, folders[i], rise->name);
+		return raise_file(path, rise->amount, width);
+	}
+	misuse("MOCKNIC_COUNTER names a counter that this model does not have");
+}
+
+void raise_counters(const struct qp *qp, uint64_t request)
+{
+	for (int i = 0; i < rise_count; i++)
+		if (rises[i].request == request)
+			raise_counter(qp, &rises[i]);
+}

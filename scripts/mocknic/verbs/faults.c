@@ -1,0 +1,52 @@
+/* The faults that strike at the Nth request of a process. */
+#include "nic.h"
+
+bool has_faults;
+static uint64_t stall_every, stall_ns, corrupt_every, drop_every, die_after, mute_after, event_after, event_type;
+
+void read_fault_settings(void)
+{
+	stall_every = setting("MOCKNIC_STALL_EVERY");
+	stall_ns = setting("MOCKNIC_STALL_NS");
+	corrupt_every = setting("MOCKNIC_CORRUPT_EVERY");
+	drop_every = setting("MOCKNIC_DROP_EVERY");
+	die_after = setting("MOCKNIC_DIE_AFTER");
+	mute_after = setting("MOCKNIC_MUTE_AFTER");
+	event_after = setting("MOCKNIC_EVENT_AFTER");
+	event_type = setting("MOCKNIC_EVENT");
+	has_faults = read_counter_settings() || stall_every || corrupt_every || drop_every || die_after || mute_after || event_after;
+}
+
+static struct ibv_async_event chosen_event(struct qp *qp)
+{
+	switch (event_type) {
+	case IBV_EVENT_CQ_ERR:
+		return (struct ibv_async_event){ .event_type = event_type, .element.cq = qp->ibv.send_cq };
+	case IBV_EVENT_QP_FATAL ... IBV_EVENT_PATH_MIG_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		return (struct ibv_async_event){ .event_type = event_type, .element.qp = &qp->ibv };
+	default:
+		return (struct ibv_async_event){ .event_type = event_type, .element.port_num = 1 };
+	}
+}
+
+/* Counts a request. Returns a completion status, or WAIT. */
+int inject_faults(struct qp *qp, enum damage *damage)
+{
+	static _Atomic uint64_t requests;
+	uint64_t request = ++requests;
+	if (mute_after && request > mute_after)
+		return WAIT;
+	if (die_after && request > die_after)
+		return IBV_WC_RETRY_EXC_ERR;
+	if (stall_every && request % stall_every == 0)
+		spin(stall_ns);
+	if (corrupt_every && request % corrupt_every == 0)
+		*damage = FLIPPED;
+	if (drop_every && request % drop_every == 0)
+		*damage = DROPPED;
+	if (request == event_after)
+		raise_event(qp->ibv.context, chosen_event(qp));
+	raise_counters(qp, request);
+	return IBV_WC_SUCCESS;
+}
