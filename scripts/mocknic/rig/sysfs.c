@@ -36,6 +36,20 @@ static void write_link(const char *folder, const char *prefix, struct pcie_link 
 	write_line(folder, text("%s_link_width", prefix), "%d", link.lanes);
 }
 
+/* For libpci, which perftest uses: the header, and a PCI Express capability with a largest payload of 256 bytes. */
+static void write_config_space(const char *folder, struct pci_device device)
+{
+	enum { HAS_CAPABILITIES = 1 << 20, EXPRESS = 0x40, EXPRESS_ID = 0x10, VERSION_2 = 2 << 16, PAYLOAD_256 = 1 << 5 };
+	uint32_t words[64] = {
+		htole32(device.device << 16 | device.vendor), htole32(HAS_CAPABILITIES), htole32(device.class << 8),
+		[0x34 / 4] = htole32(EXPRESS),
+		[EXPRESS / 4] = htole32(VERSION_2 | EXPRESS_ID), htole32(1), htole32(PAYLOAD_256),
+	};
+	write_bytes(folder, "config", words, sizeof words);
+	write_bytes(folder, "resource", "", 0);
+	write_line(folder, "irq", "0");
+}
+
 static void write_pci_device(const char *folder, const struct slot *slot, struct pci_device device)
 {
 	/* The CPUs and the memory are this machine's, which may have no second node. */
@@ -47,6 +61,7 @@ static void write_pci_device(const char *folder, const struct slot *slot, struct
 	write_line(folder, "numa_node", "%d", node);
 	write_line(folder, "uevent", "DRIVER=%s\nPCI_ID=%04X:%04X\nPCI_SLOT_NAME=%s", device.driver, device.vendor, device.device,
 		   last_part(folder));
+	write_config_space(folder, device);
 	write_link(folder, "current", device.current);
 	write_link(folder, "max", device.most);
 	link_to(folder, driver, last_part(folder));
