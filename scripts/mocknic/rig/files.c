@@ -54,6 +54,15 @@ void write_bytes(const char *folder, const char *name, const void *bytes, size_t
 	close(fd);
 }
 
+void read_bytes(const char *folder, const char *name, void *bytes, size_t length)
+{
+	char *path = text("%s/%s", folder, name);
+	int fd = open(path, O_RDONLY);
+	check(fd, path);
+	check(read(fd, bytes, length), path);
+	close(fd);
+}
+
 void write_line(const char *folder, const char *name, const char *format, ...)
 {
 	char line[256];

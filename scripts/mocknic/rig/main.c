@@ -111,6 +111,7 @@ static void make_rig(int count, char **words)
 		save_settings(host_folder(number), words, prefix, strlen(prefix));
 		load_settings(host_folder(number));
 		make_host(number, names);
+		assign_cores(number, count, host_folder(number));
 		environ = shared;
 	}
 	check(fclose(names), "write the host names");
@@ -122,9 +123,7 @@ static char *files_for_command(int number)
 {
 	static struct host built, wanted;
 	char *folder = host_folder(number);
-	int fd = open(text("%s/host", folder), O_RDONLY | O_CLOEXEC);
-	check(read(fd, &built, sizeof built), "read the host");
-	close(fd);
+	read_bytes(folder, "host", &built, sizeof built);
 	describe_host(&wanted, number);
 	if (wanted.layout != built.layout || wanted.model != built.model)
 		fail("the model and the kind of a host are fixed; give %d:SETTING=VALUE to `hosts`", number);

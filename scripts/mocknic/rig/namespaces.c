@@ -104,11 +104,34 @@ void write_host_files(const struct host *host, const char *folder)
 	write_sysfs(host, text("%s/sys", folder));
 }
 
+/* Programs on different hosts take it that their cores are different, and would pin spinning threads to the same one.
+ * So the hosts get this process's cores in turn. */
+void assign_cores(int number, int host_count, const char *folder)
+{
+	cpu_set_t all, own;
+	check(sched_getaffinity(0, sizeof all, &all), "list the cores");
+	int shares = CPU_COUNT(&all) < host_count ? CPU_COUNT(&all) : host_count;
+	CPU_ZERO(&own);
+	for (int core = 0, place = 0; core < CPU_SETSIZE; core++)
+		if (CPU_ISSET(core, &all) && place++ % shares == (number - 1) % shares)
+			CPU_SET(core, &own);
+	write_bytes(folder, "own-cores", &own, sizeof own);
+	write_bytes(folder, "all-cores", &all, sizeof all);
+}
+
+static void use_cores(const char *folder)
+{
+	cpu_set_t cores;
+	read_bytes(folder, is_on("MOCKNIC_ALL_CORES") ? "all-cores" : "own-cores", &cores, sizeof cores);
+	check(sched_setaffinity(0, sizeof cores, &cores), "choose the cores");
+}
+
 /* `files` is where write_host_files wrote. */
 void enter_host(int number, const char *folder, const char *files)
 {
 	char *name = text("node%d", number);
 	join_network(folder);
+	use_cores(folder);
 	check(sethostname(name, strlen(name)), "set the host name");
 	bind_mount(text("%s/boot_id", folder), "/proc/sys/kernel/random/boot_id");
 	bind_mount(text("%s/infiniband", files), "/dev/infiniband");

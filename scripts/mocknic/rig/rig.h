@@ -82,6 +82,7 @@ char *text(const char *format, ...) PRINTF(1);
 char *dotted(uint32_t address);
 void make_folders(const char *path);
 void write_bytes(const char *folder, const char *name, const void *bytes, size_t length);
+void read_bytes(const char *folder, const char *name, void *bytes, size_t length);
 void write_line(const char *folder, const char *name, const char *format, ...) PRINTF(3);
 void bind_mount(const char *from, const char *to);
 
@@ -102,6 +103,7 @@ struct nic *add_nic(struct host *host, struct slot slot, int model, const char *
 
 /* settings.c */
 const char *setting(const char *name);
+bool is_on(const char *name);
 void apply_settings(struct host *host);
 
 /* sysfs.c */
@@ -117,4 +119,5 @@ void write_host_names(const struct host *host, FILE *file);
 void isolate(void);
 void start_process_namespace(void);
 void write_host_files(const struct host *host, const char *folder);
+void assign_cores(int number, int host_count, const char *folder);
 void enter_host(int number, const char *folder, const char *files);

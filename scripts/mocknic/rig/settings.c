@@ -8,6 +8,8 @@ const char *setting(const char *name)
 	return value && *value ? value : NULL;
 }
 
+bool is_on(const char *name) { return setting(name) && atoi(setting(name)); }
+
 static void set_down(struct nic *nic, const char *value) { nic->port.is_active = false; }
 static void set_missing(struct nic *nic, const char *value) { nic->is_missing = true; }
 static void set_no_node(struct nic *nic, const char *value) { nic->has_node = false; }
@@ -119,8 +121,6 @@ static struct nic *add_companion(struct host *host, const char *model, const cha
 	nic->is_companion = true;
 	return nic;
 }
-
-static bool is_on(const char *name) { return setting(name) && atoi(setting(name)); }
 
 void apply_settings(struct host *host)
 {
