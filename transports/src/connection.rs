@@ -162,6 +162,15 @@ pub struct Link {
     /// The optional fast paths that the provider granted, such as `ibv_wr`.
     #[serde(default)]
     pub fast_paths: Vec<String>,
+    /// Whether the rings were registered with relaxed PCIe ordering. A driver may ignore that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub relaxed_ordering: Option<bool>,
+    /// Whether the provider promises that the bytes of a WRITE reach memory in order.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub writes_in_order: Option<bool>,
+    /// False where the driver cannot query a QP. The path is then given as it was requested.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub is_read_back: Option<bool>,
 }
 
 impl Link {
@@ -183,6 +192,9 @@ impl Link {
             qp_timeout: None,
             retries: None,
             fast_paths: Vec::new(),
+            relaxed_ordering: None,
+            writes_in_order: None,
+            is_read_back: None,
         }
     }
 }

@@ -10,6 +10,9 @@ pub struct Quirks {
     /// For messages.
     pub fabric: Fabric,
     pub operations: Vec<Op>,
+    /// An older peer does not say.
+    #[serde(default = "all_qp_types")]
+    pub qp_types: Vec<Service>,
     /// The side that accepted may send nothing until it has received.
     pub initiator_sends_first: bool,
     /// A message that finds no receive waits for one, instead of ending the connection.
@@ -46,6 +49,7 @@ impl Quirks {
         let infiniband = Self {
             fabric,
             operations: Op::ALL.to_vec(),
+            qp_types: all_qp_types(),
             initiator_sends_first: false,
             waits_for_receives: true,
             read_sink_needs_remote_write: false,
@@ -112,6 +116,7 @@ impl Quirks {
         Self {
             fabric: self.fabric,
             operations: self.operations.iter().copied().filter(|op| other.supports(*op)).collect(),
+            qp_types: self.qp_types.iter().copied().filter(|it| other.qp_types.contains(it)).collect(),
             initiator_sends_first: self.initiator_sends_first || other.initiator_sends_first,
             waits_for_receives: self.waits_for_receives && other.waits_for_receives,
             read_sink_needs_remote_write: self.read_sink_needs_remote_write
@@ -162,6 +167,10 @@ impl Quirks {
     /// Refuses, with the reason, a transfer that the fabric cannot make.
     pub fn check_transfer(&self, service: Service, op: Op, bytes: u64, segments: u32) -> Result<()> {
         let fabric = self.fabric;
+        if !self.qp_types.contains(&service) {
+            return Err(refusal(format!("the device has no {} QPs", service.name().to_uppercase()))
+                .with_hint("use --qp-type rc"));
+        }
         if !self.supports(op) {
             let offered: Vec<_> = self.operations.iter().map(|op| op.name()).collect();
             let why = match fabric {
@@ -249,6 +258,10 @@ impl Quirks {
         Err(refusal(format!("{needed} {what}, where {} allows {limit} here", self.fabric))
             .with_hint(format!("lower {flag}")))
     }
+}
+
+fn all_qp_types() -> Vec<Service> {
+    Service::ALL.to_vec()
 }
 
 fn check_buffer(fits: bool) -> Result<()> {

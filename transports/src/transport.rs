@@ -84,7 +84,7 @@ pub trait Queue {
 
     fn next_event(&mut self) -> Result<Option<Event>>;
 
-    /// Call it once the connection is established.
+    /// Call it once the connection is established. A query that the driver lacks is no error.
     fn describe(&self, connection: ConnectionId) -> Result<Link>;
 
     /// Turns requests into the backend's own form, for any connection of this queue.
@@ -181,7 +181,13 @@ pub struct Access {
 #[serde(default)]
 pub struct Tuning {
     pub backing: Backing,
+    /// Relaxed PCIe ordering was asked for by name. RDMA devices get it anyway, as with perftest.
     pub relaxed_ordering: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_relaxed_ordering: bool,
+    /// Use only the classic verbs: no `ibv_wr_*`, extended CQ or thread domain.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_fast_paths: bool,
     pub mtu: Option<u32>,
     pub service_level: Option<u8>,
     pub traffic_class: Option<u8>,
@@ -192,6 +198,17 @@ pub struct Tuning {
 }
 
 impl Tuning {
+    /// The given settings that decide how switches treat the traffic, such as `traffic class 106`.
+    pub fn describe_class(&self) -> Vec<String> {
+        let settings = [
+            ("traffic class", self.traffic_class.map(u32::from)),
+            ("service level", self.service_level.map(u32::from)),
+            ("MTU", self.mtu),
+            ("P_Key index", self.pkey_index.map(u32::from)),
+        ];
+        settings.into_iter().filter_map(|(name, value)| Some(format!("{name} {}", value?))).collect()
+    }
+
     /// The first setting that rdma_cm has no option for.
     pub fn needs_direct(&self) -> Option<&'static str> {
         let settings = [

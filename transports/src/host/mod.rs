@@ -2,21 +2,33 @@
 
 pub mod counters;
 mod cpus;
+mod hardware;
 pub mod limits;
+mod netdev;
 mod netlink;
+mod pcie;
 mod port;
 pub mod resources;
 mod sysfs;
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::{
+    collections::BTreeMap,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::port::{is_link_local, scoped};
 pub use self::{
     cpus::{Cpu, parse_cpu_list},
-    port::{Address, Gid, LinkLayer, Port, PortName},
+    hardware::Hardware,
+    netdev::{Bond, BondMember, Interface},
+    pcie::{PcieLink, PcieSpeed},
+    port::{Address, Gid, LinkLayer, Port, PortName, Unusable, WhyUnusable},
     sysfs::Sysfs,
+};
+pub(crate) use self::{
+    netdev::Netdevs,
+    port::{is_link_local, scoped},
 };
 
 /// What one host tells another about itself.
@@ -27,14 +39,21 @@ pub struct Inventory {
     /// The same for all processes under one running kernel, whatever their host names.
     pub boot_id: String,
     pub ports: Vec<Port>,
-    /// Why a device that exists is not among `ports`.
+    /// Why a device that exists could not be opened.
     pub problems: Vec<String>,
+    /// What exists, and is not among `ports` because no test can run on it.
+    #[serde(default)]
+    pub unusable: Vec<Unusable>,
+    /// By `NAME:PORT`. An older peer sends none.
+    #[serde(default)]
+    pub hardware: BTreeMap<String, Hardware>,
 }
 
 impl Inventory {
     pub fn of_this_host() -> Self {
-        let (ports, problems) = crate::verbs::ports(&Sysfs::real());
-        Self { ports, problems: problems.iter().map(ToString::to_string).collect(), ..Self::without_ports() }
+        let mut inventory = Self::without_ports();
+        crate::verbs::add_ports(&mut inventory, &Sysfs::real());
+        inventory
     }
 
     /// Opens no device.
@@ -53,6 +72,35 @@ impl Inventory {
 
     pub fn port(&self, name: &PortName) -> Option<&Port> {
         self.ports.iter().find(|port| port.name == *name)
+    }
+
+    pub fn hardware_of(&self, port: &Port) -> Option<&Hardware> {
+        self.hardware.get(&port.name.to_string())
+    }
+
+    /// The port's nominal rate, with all of a bond; 0 if it states none.
+    pub fn total_rate_gbit(&self, port: &Port) -> f64 {
+        self.hardware_of(port)
+            .map_or(port.rate_gbit, |hardware| hardware.total_rate_gbit(port))
+            .unwrap_or(0.0)
+    }
+
+    /// The ports that a test can run on, in PCI order.
+    pub fn usable_ports(&self) -> Vec<&Port> {
+        let mut ports: Vec<_> = self.ports.iter().filter(|port| port.is_usable()).collect();
+        // Names go by length first, so that mlx5_10 comes after mlx5_9.
+        ports.sort_by_cached_key(|port| (self.pci_address(port), port.name.device.len(), &port.name));
+        ports
+    }
+
+    pub fn pci_address(&self, port: &Port) -> Option<&str> {
+        self.hardware_of(port)?.pci_address.as_deref()
+    }
+
+    /// Whether the host has RDMA hardware that is up, even if no test can run on it.
+    pub fn has_active_port(&self) -> bool {
+        self.ports.iter().any(Port::is_active)
+            || self.unusable.iter().any(|it| it.why == WhyUnusable::NoRcQps)
     }
 
     pub fn is_same_machine(&self, other: &Self) -> bool {

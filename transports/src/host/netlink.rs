@@ -1,14 +1,18 @@
-//! Dumps from the kernel's RDMA netlink interface.
+//! Questions to the kernel's RDMA netlink interface.
 
 use std::{io, time::Duration};
 
-use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator};
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlasIterator,
+};
 use socket2::{Domain, Socket, Type};
 
 const HEADER_BYTES: usize = 16;
 /// The `nldev` client, in the upper bits of a message's type.
 const NLDEV: u16 = 5 << 10;
+const LIST_DEVICES: u16 = 1;
 pub const DEVICE_INDEX: u16 = 1;
+const DEVICE_NAME: u16 = 2;
 
 /// A run of attributes.
 #[derive(Clone, Copy)]
@@ -50,24 +54,52 @@ impl Netlink {
         Ok(Self(socket))
     }
 
-    /// Calls `visit` with the attributes of each message of the answer.
+    /// The index and name of each device.
+    pub fn devices(&self) -> io::Result<Vec<(u32, String)>> {
+        let mut devices = Vec::new();
+        self.dump(LIST_DEVICES, &[], |device| {
+            devices
+                .extend(device.number(DEVICE_INDEX).map(|index| index as u32).zip(device.text(DEVICE_NAME)));
+        })?;
+        Ok(devices)
+    }
+
+    /// Asks for a list. Calls `visit` with the attributes of each message of the answer.
     pub fn dump(
         &self,
         command: u16,
-        device: Option<u32>,
+        attributes: &[(u16, u32)],
+        visit: impl FnMut(Attributes<'_>),
+    ) -> io::Result<()> {
+        self.ask(command, NLM_F_DUMP, attributes, visit)
+    }
+
+    /// Asks about one object.
+    pub fn get(
+        &self,
+        command: u16,
+        attributes: &[(u16, u32)],
+        visit: impl FnMut(Attributes<'_>),
+    ) -> io::Result<()> {
+        self.ask(command, NLM_F_ACK, attributes, visit)
+    }
+
+    fn ask(
+        &self,
+        command: u16,
+        flags: u16,
+        attributes: &[(u16, u32)],
         mut visit: impl FnMut(Attributes<'_>),
     ) -> io::Result<()> {
         let mut request = vec![0; HEADER_BYTES];
-        if let Some(index) = device {
-            request.extend(
-                [8u16, DEVICE_INDEX].into_iter().flat_map(u16::to_ne_bytes).chain(index.to_ne_bytes()),
-            );
+        for (kind, value) in attributes {
+            request.extend([8u16, *kind].into_iter().flat_map(u16::to_ne_bytes).chain(value.to_ne_bytes()));
         }
         let length = request.len() as u32;
         let mut header = NetlinkBuffer::new(&mut request);
         header.set_length(length);
         header.set_message_type(NLDEV + command);
-        header.set_flags(NLM_F_REQUEST | NLM_F_DUMP);
+        header.set_flags(NLM_F_REQUEST | flags);
         self.0.send(&request)?;
         let mut datagram = vec![0; 64 << 10];
         loop {

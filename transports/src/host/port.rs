@@ -43,6 +43,16 @@ pub enum LinkLayer {
     Iwarp,
 }
 
+impl fmt::Display for LinkLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Infiniband => "InfiniBand",
+            Self::Ethernet => "RoCE",
+            Self::Iwarp => "iWARP",
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Port {
     #[serde(flatten)]
@@ -71,6 +81,16 @@ impl Port {
         self.state.starts_with("active")
     }
 
+    /// Whether it is up, and has a GID or, on iWARP, an address.
+    pub fn is_usable(&self) -> bool {
+        let is_addressed = if self.link_layer == LinkLayer::Iwarp {
+            !self.addresses.is_empty()
+        } else {
+            !self.gids.is_empty()
+        };
+        self.is_active() && is_addressed
+    }
+
     /// The transports that the port offers.
     pub fn fabrics(&self) -> Vec<Fabric> {
         match self.link_layer {
@@ -81,6 +101,59 @@ impl Port {
                 .filter(|fabric| self.gids.iter().any(|gid| gid.fabric == *fabric))
                 .collect(),
         }
+    }
+}
+
+/// A device, or one port of it, that no test can run on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unusable {
+    pub device: String,
+    pub port: Option<u8>,
+    pub why: WhyUnusable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum WhyUnusable {
+    /// As on efa.
+    NoRcQps,
+    /// A switchdev representor, or an Ethernet function with RoCE turned off.
+    NoGidTable,
+    /// Only the kernel can use it, as with the SMI device of a multi-plane card.
+    NoUverbs,
+    /// sysfs shows a container all of the host's devices, also those that it was not given.
+    NoDeviceNode,
+    /// Of a later version of rbench.
+    #[serde(other)]
+    Other,
+}
+
+impl Unusable {
+    /// `NAME` or `NAME:PORT`.
+    pub fn name(&self) -> String {
+        self.port.map_or(self.device.clone(), |port| format!("{}:{port}", self.device))
+    }
+
+    /// Whether a user's `NAME` or `NAME:PORT` means it.
+    pub fn is_meant_by(&self, wish: &str) -> bool {
+        wish == self.name()
+            || wish == self.device
+            || (self.port.is_none() && wish.split(':').next() == Some(&self.device))
+    }
+}
+
+impl fmt::Display for WhyUnusable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoRcQps => "the device has no RC QPs",
+            Self::NoGidTable => "it has no GID table: it is a representor, or RoCE is off",
+            Self::NoUverbs => "it has no uverbs node, so only the kernel can use it",
+            Self::NoDeviceNode => {
+                "its node is not in /dev/infiniband, as in a container that was not given it"
+            }
+            Self::Other => "rbench cannot use it",
+        })
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::{fs, path::PathBuf, str::FromStr};
 
+use super::pcie::PciFunction;
+
 /// A file that is missing or unreadable is `None`: what exists differs by driver and kernel.
 #[derive(Clone, Debug)]
 pub struct Sysfs {
@@ -19,6 +21,20 @@ impl Sysfs {
 
     pub fn text(&self, path: &str) -> Option<String> {
         Some(fs::read_to_string(self.root.join(path)).ok()?.trim().to_owned())
+    }
+
+    pub(super) fn open(&self, path: &str) -> Option<fs::File> {
+        fs::File::open(self.root.join(path)).ok()
+    }
+
+    pub fn exists(&self, path: &str) -> bool {
+        self.root.join(path).exists()
+    }
+
+    /// The same place, without symbolic links.
+    pub(super) fn resolve(&self, path: &str) -> Option<String> {
+        let real = fs::canonicalize(self.root.join(path)).ok()?;
+        Some(real.strip_prefix(fs::canonicalize(&self.root).ok()?).ok()?.to_str()?.to_owned())
     }
 
     /// The first word of a file such as `100 Gb/sec (4X EDR)`.
@@ -47,5 +63,9 @@ impl Sysfs {
 
     pub fn driver(&self, device: &str) -> Option<String> {
         self.link_name(&format!("class/infiniband/{device}/device/driver"))
+    }
+
+    pub(crate) fn pci_vendor(&self, device: &str) -> Option<u32> {
+        PciFunction::of(self, &format!("class/infiniband/{device}"))?.id("vendor")
     }
 }

@@ -5,7 +5,13 @@ use std::ptr;
 
 use rdma_sys::*;
 
-use super::{cq::work_id, domain::Domain, ffi::Zeroed, qp::Qp};
+use super::{
+    cq::work_id,
+    domain::Domain,
+    ffi::Zeroed,
+    qp::{Batch, Qp},
+    wr_api,
+};
 use crate::{ConnectionId, Op, Receive, Request, Span};
 
 /// The room for a routing header that every UD receive starts with.
@@ -19,6 +25,8 @@ pub(super) struct Chain<R> {
     addressed_to: Option<ConnectionId>,
     /// Receives only: whether each now starts with the entry for a datagram's header.
     takes_header: bool,
+    /// Sends only: see [`wr_api::count_alike`].
+    alike: usize,
 }
 
 fn entry(domain: &Domain, span: Span) -> ibv_sge {
@@ -36,7 +44,7 @@ impl<R> Chain<R> {
             requests.push(build(index, list, length as i32, next));
             list = list.wrapping_add(length);
         }
-        Self { requests, _entries: entries, addressed_to: None, takes_header: false }
+        Self { requests, _entries: entries, addressed_to: None, takes_header: false, alike: 0 }
     }
 }
 
@@ -45,7 +53,7 @@ impl Chain<ibv_send_wr> {
         let list = |request: &Request| {
             request.local.split(request.segments).map(|span| entry(domain, span)).collect()
         };
-        Self::link(requests.iter().map(list).collect(), |index, sg_list, num_sge, next| {
+        let chain = Self::link(requests.iter().map(list).collect(), |index, sg_list, num_sge, next| {
             let request = &requests[index];
             let is_inline =
                 !request.op.fetches() && num_sge == 1 && request.local.len <= inline_bytes as usize;
@@ -68,12 +76,13 @@ impl Chain<ibv_send_wr> {
                 built.wr.rdma = rdma_t { remote_addr, rkey };
             }
             built
-        })
+        });
+        Self { alike: wr_api::count_alike(&chain.requests), ..chain }
     }
 
     /// The requests after the first `skip`, ready for `qp`.
     #[inline]
-    pub fn address(&mut self, connection: ConnectionId, qp: &Qp, skip: usize) -> &mut [ibv_send_wr] {
+    pub fn address(&mut self, connection: ConnectionId, qp: &Qp, skip: usize) -> Batch<'_> {
         if self.addressed_to != Some(connection) {
             self.addressed_to = Some(connection);
             self.requests
@@ -83,7 +92,7 @@ impl Chain<ibv_send_wr> {
                 self.requests.iter_mut().for_each(|request| request.wr.ud = destination);
             }
         }
-        &mut self.requests[skip..]
+        Batch { requests: &mut self.requests[skip..], alike: self.alike.saturating_sub(skip) }
     }
 }
 

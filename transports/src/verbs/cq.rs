@@ -61,7 +61,7 @@ impl Cq {
                 ..Zeroed::zeroed()
             };
             let extended = extended_verb!(context, create_cq_ex)
-                .filter(|_| site.device.has_sound_extended_cq())
+                .filter(|_| site.fast_paths().extended_cq)
                 .and_then(|create| NonNull::new(create(context, &mut shape)));
             let queue = extended.map_or_else(
                 || ibv_create_cq(context, entries as i32, owner, raw_channel, 0),

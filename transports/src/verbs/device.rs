@@ -1,24 +1,26 @@
 //! An open device port, and what it can do.
 
-use std::{net::SocketAddr, path::PathBuf, ptr, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 
 use rdma_sys::*;
 
 use super::{
     cm::{Channel, CmId},
+    drivers::{Driver, Inline},
     ffi::{self, Handle, Zeroed, errno_returned},
+    probe::Probe,
     qp::Qp,
 };
-use crate::{Context, Error, Fabric, Quirks, Result, Tuning, host::Gid};
-
-const CHELSIO: u32 = 0x1425;
-const RXE: u32 = 0xff_ffff;
-const SIW: u32 = 0x62_6d74;
+use crate::{
+    ConnectMode, Context, Error, Fabric, Quirks, Result, Service, Tuning,
+    host::{Gid, Sysfs},
+};
 
 pub(super) struct Device {
     context: *mut ibv_context,
     pub name: String,
     pub is_iwarp: bool,
+    pub driver: &'static Driver,
     pub limits: ibv_device_attr,
     pub port_number: u8,
     pub port: ibv_port_attr,
@@ -96,9 +98,11 @@ impl Device {
         };
         let is_iwarp = device.transport_type == ibv_transport_type::IBV_TRANSPORT_IWARP;
         let sysfs_path = Some(PathBuf::from(ffi::text(&device.dev_path))).filter(|path| path.exists());
+        let name = ffi::text(&device.name);
         Ok(Self {
             context,
-            name: ffi::text(&device.name),
+            driver: Driver::of(&name, limits.vendor_id, &Sysfs::real()),
+            name,
             is_iwarp,
             limits,
             port_number,
@@ -120,28 +124,6 @@ impl Device {
 
     pub fn is_ethernet(&self) -> bool {
         self.port.link_layer == ffi::LINK_LAYER_ETHERNET
-    }
-
-    /// Hardware has a vendor. Older rxe has none, and nor has the mock NIC.
-    pub fn is_software(&self) -> bool {
-        matches!(self.limits.vendor_id, 0 | RXE | SIW)
-    }
-
-    /// Older kernels give rxe no vendor.
-    fn is_rxe(&self) -> bool {
-        self.limits.vendor_id == RXE || (self.is_software() && self.name.starts_with("rxe"))
-    }
-
-    /// rxe's `ibv_end_poll` steps past the end of the queue after an `ibv_next_poll` that found
-    /// nothing (rdma-core pull request 1512). It gains nothing from an extended CQ anyway.
-    pub fn has_sound_extended_cq(&self) -> bool {
-        !self.is_rxe()
-    }
-
-    /// rxe's `ibv_wr_set_sge_list` takes every entry to be as long as the first: with rdma-core 44,
-    /// 4096 bytes in three entries arrive as 4095.
-    pub fn has_sound_extended_lists(&self) -> bool {
-        !self.is_rxe()
     }
 
     pub fn mtu(&self) -> u32 {
@@ -179,8 +161,10 @@ impl Device {
             let mut pkey = 0;
             // SAFETY: the context is open.
             let status = unsafe { ibv_query_pkey(self.context, self.port_number, index.into(), &mut pkey) };
-            // The top bit is the membership, and the rest names the partition.
-            if status != 0 || u16::from_be(pkey) & 0x7fff == 0 {
+            // The top bit is the membership, and the rest names the partition. If the table cannot
+            // be read, the move to INIT decides.
+            let is_empty = status == 0 && u16::from_be(pkey) & 0x7fff == 0;
+            if is_empty || index >= self.port.pkey_tbl_len.max(1) {
                 let hint = "see the port's `pkeys` folder under /sys/class/infiniband";
                 return refuse(format!("{name} has no P_Key at index {index}"), hint);
             }
@@ -189,10 +173,15 @@ impl Device {
     }
 
     /// The fabric's quirks, narrowed by the driver's and by what the device reports or grants.
-    pub fn quirks(&self, fabric: Fabric, tuning: &Tuning) -> Result<Quirks> {
+    pub fn quirks(&self, fabric: Fabric, connect: ConnectMode, tuning: &Tuning) -> Result<Quirks> {
         let limits = &self.limits;
-        let known =
-            if self.is_iwarp && limits.vendor_id == CHELSIO { Quirks::cxgb4() } else { Quirks::of(fabric) };
+        let known = self.driver.limits(fabric);
+        let probe = Probe::new(self)?;
+        let mtu = tuning.mtu.unwrap_or(self.mtu());
+        // Only direct connections use UC and UD. A device that grants no QP at all lacks no type:
+        // it has failed, and the run will say so.
+        let probes_types = connect == ConnectMode::Direct && probe.can_create(Service::Rc);
+        let is_lacking = |service: Service| probes_types && service.is_lossy() && probe.lacks(service);
         let count = |value: i32| value.max(1) as u32;
         let has_atomics = limits.atomic_cap != ibv_atomic_cap::IBV_ATOMIC_NONE;
         let read_depth = limits.max_qp_rd_atom.min(limits.max_qp_init_rd_atom);
@@ -205,53 +194,28 @@ impl Device {
                 .copied()
                 .filter(|op| has_atomics || !op.is_atomic())
                 .collect(),
+            qp_types: Service::ALL.into_iter().filter(|service| !is_lacking(*service)).collect(),
+            owns_ports: connect == ConnectMode::Cm,
             completion_events: channel.is_ok(),
             shared_receives: limits.max_srq > 0,
-            is_software: self.is_software(),
+            is_software: self.driver.is_software,
             send_segments: count(limits.max_sge),
             receive_segments: count(limits.max_sge),
             read_segments: count(limits.max_sge_rd),
             // librdmacm keeps only the low byte of the limit, so it may be stricter than the device.
             read_depth: Some(read_depth as u8).filter(|depth| *depth > 0).unwrap_or(1),
-            inline_bytes: self.probe_inline(known.inline_bytes)?,
+            inline_bytes: match self.driver.inline {
+                Inline::AsGranted => probe.inline_bytes(known.inline_bytes),
+                Inline::OnePacket => probe.inline_bytes(known.inline_bytes.min(mtu)),
+                Inline::Never => 0,
+            },
             // Some iWARP drivers leave it at zero.
             message_bytes: Some(self.port.max_msg_sz).filter(|bytes| *bytes > 0).unwrap_or(u32::MAX).into(),
-            datagram_bytes: tuning.mtu.unwrap_or(self.mtu()),
+            datagram_bytes: mtu,
             queue_depth: count(limits.max_qp_wr - Qp::SPARE_SLOTS as i32),
             completions: count(limits.max_cqe),
             connections: count(limits.max_qp),
             ..known.clone()
         }))
-    }
-
-    /// No attribute gives the inline limit, so this searches for the most that a QP is granted.
-    fn probe_inline(&self, most: u32) -> Result<u32> {
-        // SAFETY: the context is open, and each handle owns its new object; `cq` goes before `pd`.
-        let (pd, cq) = unsafe {
-            let pd =
-                Handle::new(ibv_alloc_pd(self.context), ibv_dealloc_pd).or_unavailable("allocate a PD")?;
-            let cq = ibv_create_cq(self.context, 4, ptr::null_mut(), ptr::null_mut(), 0);
-            (pd, Handle::new(cq, ibv_destroy_cq).or_unavailable("create a CQ")?)
-        };
-        let is_granted = |bytes| {
-            let cap = ibv_qp_cap {
-                max_send_wr: 1,
-                max_recv_wr: 1,
-                max_send_sge: 1,
-                max_recv_sge: 1,
-                max_inline_data: bytes,
-            };
-            let (send_cq, recv_cq, qp_type) = (cq.raw(), cq.raw(), ibv_qp_type::IBV_QPT_RC);
-            let mut shape = ibv_qp_init_attr { send_cq, recv_cq, cap, qp_type, ..Zeroed::zeroed() };
-            // SAFETY: the PD and CQ outlive the QP, which goes at the end of this closure.
-            let qp = unsafe { Handle::new(ibv_create_qp(pd.raw(), &mut shape), ibv_destroy_qp) };
-            qp.is_ok() && shape.cap.max_inline_data >= bytes
-        };
-        // Some drivers log each refusal, so a generous one is spared the search.
-        if is_granted(most) {
-            return Ok(most);
-        }
-        let sizes: Vec<u32> = (4..=most).step_by(4).collect();
-        Ok(4 * sizes.partition_point(|bytes| is_granted(*bytes)) as u32)
     }
 }

@@ -13,6 +13,7 @@ use rdma_sys::{ibv_qp_attr_mask as Mask, *};
 
 use super::{
     Connector, Either, Qps, Site, VerbsIncoming,
+    describe::PathAttributes,
     domain::access_flags,
     ffi::{self, Zeroed},
     foreign_request,
@@ -219,8 +220,8 @@ impl Connector for DirectConnector {
         None
     }
 
-    fn gid_index(&self, _: ConnectionId) -> Option<u8> {
-        None
+    fn attributes(&self, _: ConnectionId, qp: &Qp) -> Option<PathAttributes> {
+        qp.requested
     }
 }
 
@@ -292,8 +293,7 @@ fn bring_up(site: &Site, qp: &mut Qp, line: &Line, peer: &QpAddress) -> Result<(
         min_rnr_timer: 12,
         rnr_retry: 7,
         retry_cnt: site.retries(),
-        // 67 ms; about a second where the peer's "NIC" must wait its turn for a processor.
-        timeout: site.tuning.qp_timeout.unwrap_or(if site.quirks.is_software { 18 } else { 14 }),
+        timeout: site.ack_timeout(),
         ..Zeroed::zeroed()
     };
     let connected = Mask::IBV_QP_AV | Mask::IBV_QP_PATH_MTU | Mask::IBV_QP_DEST_QPN | Mask::IBV_QP_RQ_PSN;
@@ -325,5 +325,7 @@ fn bring_up(site: &Site, qp: &mut Qp, line: &Line, peer: &QpAddress) -> Result<(
         let created = qp.set_datagram_destination(&mut attributes.ah_attr, peer.number);
         created.or_fault("create an address handle").map_err(unreachable)?;
     }
+    attributes.pkey_index = site.tuning.pkey_index.unwrap_or(0);
+    qp.requested = Some(PathAttributes::from(&attributes));
     Ok(())
 }

@@ -44,7 +44,8 @@ impl Domain {
         // registration, in `Self` and on the early returns alike.
         unsafe {
             let pd = Handle::new(ibv_alloc_pd(context), ibv_dealloc_pd).or_unavailable("allocate a PD")?;
-            let region = if site.tuning.relaxed_ordering {
+            let region = if site.relaxes_ordering() {
+                // The flag is optional: a driver that lacks it registers the ring all the same.
                 let flags = flags | ibv_access_flags::IBV_ACCESS_RELAXED_ORDERING.0;
                 ibv_reg_mr_iova2(pd.raw(), start.cast(), ring.bytes(), start as u64, flags)
             } else {
@@ -53,7 +54,8 @@ impl Domain {
             let registration = Handle::new(region, ibv_dereg_mr)
                 .or_unavailable(&format!("register a ring of {} KiB", ring.bytes() >> 10))?;
             let (local_key, remote) = ((*region).lkey, Remote { address: start as u64, key: (*region).rkey });
-            let unlocked = ThreadDomain::new(context, &pd).and_then(io::Result::ok);
+            let unlocked =
+                site.fast_paths().thread_domain.then(|| ThreadDomain::new(context, &pd)?.ok()).flatten();
             Ok(Self { _registration: registration, unlocked, pd, ring, local_key, remote })
         }
     }

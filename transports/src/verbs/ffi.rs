@@ -17,6 +17,8 @@ pub const PORT_NEEDS_GRH: u8 = 1;
 pub const OPTION_LEVEL_ID: c_int = 0;
 pub const OPTION_TOS: c_int = 0;
 pub const OPTION_ACK_TIMEOUT: c_int = 3;
+pub const RAI_NUMERICHOST: c_int = 2;
+pub const RAI_NOROUTE: c_int = 4;
 
 unsafe extern "C" {
     /// What the inline `ibv_query_gid_ex` calls. `rdma-sys` has neither.
@@ -28,6 +30,17 @@ unsafe extern "C" {
         flags: u32,
         entry_size: usize,
     ) -> c_int;
+}
+
+type QueryDataInOrder = unsafe extern "C" fn(*mut ibv_qp, ibv_wr_opcode::Type, u32) -> c_int;
+
+/// `ibv_query_qp_data_in_order`. It is looked up at run time, as older libraries do not have it.
+pub fn query_qp_data_in_order() -> Option<QueryDataInOrder> {
+    // SAFETY: the name is a C string, the type is the function's own, and null becomes `None`.
+    unsafe {
+        let symbol = libc::dlsym(libc::RTLD_DEFAULT, c"ibv_query_qp_data_in_order".as_ptr());
+        std::mem::transmute::<*mut libc::c_void, Option<QueryDataInOrder>>(symbol)
+    }
 }
 
 /// An extended verb of the provider, if it has it. `rdma-sys` compares `abi_compat` with
@@ -77,7 +90,7 @@ macro_rules! zeroed {
 }
 zeroed!(ibv_ah_attr, ibv_cq_init_attr_ex, ibv_device_attr, ibv_gid_entry, ibv_parent_domain_init_attr);
 zeroed!(ibv_port_attr, ibv_qp_attr, ibv_qp_init_attr, ibv_qp_init_attr_ex, ibv_send_wr, ibv_wc);
-zeroed!(rdma_conn_param);
+zeroed!(rdma_addrinfo, rdma_conn_param);
 
 /// The one owner of a verbs object. Whoever holds several declares children before their parents,
 /// which is the order in which they are then destroyed.
@@ -122,6 +135,12 @@ pub fn errno_returned(status: c_int) -> io::Result<()> {
 /// For calls that return -1 and set `errno`.
 pub fn errno_set(status: c_int) -> io::Result<()> {
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
+/// Call it before a constructor that may fail without setting `errno`.
+pub fn clear_errno() {
+    // SAFETY: the pointer is to this thread's own `errno`.
+    unsafe { *libc::__errno_location() = 0 }
 }
 
 pub fn text(characters: &[std::ffi::c_char]) -> String {

@@ -1,43 +1,92 @@
 //! Lists this host's RDMA ports.
 
-use std::{collections::HashMap, net::SocketAddr, sync::Arc};
+use std::{collections::HashMap, net::SocketAddr, path::Path, sync::Arc};
 
 use super::{
     cm::{Channel, CmId},
     device::{Device, each_device},
     ffi,
+    probe::Probe,
 };
 use crate::{
-    Error, Fabric,
-    host::{Address, Gid, LinkLayer, Port, PortName, Sysfs},
+    Fabric, Service,
+    host::{
+        Address, Gid, Hardware, Inventory, LinkLayer, Netdevs, Port, PortName, Sysfs, Unusable, WhyUnusable,
+        is_link_local,
+    },
 };
 
-/// The ports, and the reasons why others could not be read.
-pub(crate) fn ports(sysfs: &Sysfs) -> (Vec<Port>, Vec<Error>) {
-    let (mut ports, mut problems) = (Vec::new(), Vec::new());
-    each_device(|_, open| {
+pub(crate) fn add_ports(inventory: &mut Inventory, sysfs: &Sysfs) {
+    let mut listed = Vec::new();
+    let mut link_speeds = HashMap::new();
+    each_device(|name, open| {
+        listed.push(name.to_owned());
         let (mut number, mut count) = (0, 1);
+        let mut lacks_rc = None;
         while number < count {
             number += 1;
-            match open(number) {
-                Ok(device) => {
-                    count = device.limits.phys_port_cnt;
-                    ports.push(describe(&device, sysfs));
+            let device = match open(number) {
+                Ok(device) => device,
+                Err(error) => {
+                    inventory.problems.push(error.to_string());
+                    continue;
                 }
-                Err(error) => problems.push(error),
-            }
+            };
+            count = device.limits.phys_port_cnt;
+            let why = if !device.is_iwarp && device.is_ethernet() && device.port.gid_tbl_len == 0 {
+                WhyUnusable::NoGidTable
+            } else if *lacks_rc
+                .get_or_insert_with(|| Probe::new(&device).is_ok_and(|it| it.lacks(Service::Rc)))
+            {
+                WhyUnusable::NoRcQps
+            } else {
+                let port = describe(&device, sysfs);
+                link_speeds.insert(port.name.to_string(), link_speed(&device));
+                inventory.ports.push(port);
+                continue;
+            };
+            inventory.unusable.push(Unusable { device: name.into(), port: Some(number), why });
         }
     });
-    ports.sort_by(|a, b| a.name.cmp(&b.name));
-    if !ports.is_empty() {
-        add_addresses(&mut ports, sysfs);
+    let unlisted = sysfs.list("class/infiniband").into_iter().filter(|device| !listed.contains(device));
+    inventory.unusable.extend(unlisted.filter_map(|device| explain_absence(device, sysfs)));
+    inventory.ports.sort_by(|a, b| a.name.cmp(&b.name));
+    if inventory.ports.is_empty() {
+        return;
     }
-    (ports, problems)
+    let netdevs = Netdevs::read(sysfs);
+    add_addresses(&mut inventory.ports, sysfs, &netdevs);
+    for port in &mut inventory.ports {
+        let mut hardware = Hardware::read_with(sysfs, &netdevs, port);
+        port.rate_gbit = hardware.ethernet_rate_gbit(&netdevs).or(port.rate_gbit);
+        if port.link_layer == LinkLayer::Infiniband && hardware.link_speed.is_none() {
+            let speed = link_speeds.remove(&port.name.to_string()).flatten();
+            hardware.link_speed = speed.map(|(name, _)| name);
+        }
+        inventory.hardware.insert(port.name.to_string(), hardware);
+    }
+}
+
+/// Why libibverbs does not list a device of the kernel's. `None` if its provider is missing, or
+/// ib_uverbs as a whole: that is a fault, which the doctor names.
+fn explain_absence(device: String, sysfs: &Sysfs) -> Option<Unusable> {
+    let nodes = sysfs.list("class/infiniband_verbs");
+    let owners: Vec<_> = nodes
+        .iter()
+        .filter_map(|node| Some((sysfs.text(&format!("class/infiniband_verbs/{node}/ibdev"))?, node)))
+        .collect();
+    let why = match owners.iter().find(|(owner, _)| *owner == device) {
+        None if !owners.is_empty() => WhyUnusable::NoUverbs,
+        Some((_, node)) if !Path::new("/dev/infiniband").join(node).exists() => WhyUnusable::NoDeviceNode,
+        _ => return None,
+    };
+    Some(Unusable { device, port: None, why })
 }
 
 fn describe(device: &Device, sysfs: &Sysfs) -> Port {
     let name = PortName { device: device.name.clone(), number: device.port_number };
     let (port, folder) = (&device.port, name.sysfs_folder());
+    // Old kernels leave InfiniBand's link layer unspecified.
     let link_layer = match (device.is_iwarp, device.is_ethernet()) {
         (true, _) => LinkLayer::Iwarp,
         (false, true) => LinkLayer::Ethernet,
@@ -52,7 +101,7 @@ fn describe(device: &Device, sysfs: &Sysfs) -> Port {
         // sysfs knows speeds that are newer than this library.
         rate_gbit: sysfs
             .leading_number(&format!("{folder}/rate"))
-            .or(rate(port.active_width, port.active_speed)),
+            .or(link_speed(device).map(|(_, rate)| rate)),
         mtu: device.mtu(),
         lid: (link_layer == LinkLayer::Infiniband).then_some(port.lid),
         has_subnet_manager: (link_layer == LinkLayer::Infiniband).then_some(port.sm_lid != 0),
@@ -64,7 +113,7 @@ fn describe(device: &Device, sysfs: &Sysfs) -> Port {
         firmware: ffi::text(&device.limits.fw_ver),
         vendor_id: device.limits.vendor_id,
         part_id: device.limits.vendor_part_id,
-        is_software: device.is_software(),
+        is_software: device.driver.is_software,
         name,
     }
 }
@@ -74,19 +123,37 @@ fn state_name(state: u32) -> String {
     names.get(state as usize).map_or_else(|| format!("state {state}"), |name| (*name).to_owned())
 }
 
-fn rate(width: u8, speed: u8) -> Option<f64> {
-    let lanes = [(1, 1.0), (2, 4.0), (4, 8.0), (8, 12.0), (16, 2.0)];
-    let gbit_per_lane =
-        [(1, 2.5), (2, 5.0), (4, 10.0), (8, 10.0), (16, 14.0), (32, 25.0), (64, 50.0), (128, 100.0)];
-    let look_up = |table: &[(u8, f64)], code| table.iter().find(|entry| entry.0 == code).map(|entry| entry.1);
-    Some(look_up(&lanes, width)? * look_up(&gbit_per_lane, speed)?)
+/// Such as `4X EDR` and 100.
+fn link_speed(device: &Device) -> Option<(String, f64)> {
+    let widths = [(1, 1u8), (2, 4), (4, 8), (8, 12), (16, 2)];
+    let speeds = [
+        (1, "SDR", 2.5),
+        (2, "DDR", 5.0),
+        (4, "QDR", 10.0),
+        (8, "FDR10", 10.0),
+        (16, "FDR", 14.0),
+        (32, "EDR", 25.0),
+        (64, "HDR", 50.0),
+        (128, "NDR", 100.0),
+    ];
+    let (_, lanes) = widths.into_iter().find(|(code, _)| *code == device.port.active_width)?;
+    let (_, name, gbit_per_lane) = speeds.into_iter().find(|(code, ..)| *code == device.port.active_speed)?;
+    Some((format!("{lanes}X {name}"), f64::from(lanes) * gbit_per_lane))
 }
 
 /// A port's addresses are those that rdma_cm binds to it, and those in its GID table.
-fn add_addresses(ports: &mut [Port], sysfs: &Sysfs) {
+fn add_addresses(ports: &mut [Port], sysfs: &Sysfs, netdevs: &Netdevs<'_>) {
     let addresses = Address::of_this_host();
     let owners = cm_owners(&addresses);
+    // A device that containers share has the GIDs of them all. A link-local one needs no address,
+    // as the kernel makes it even where IPv6 is off.
+    let is_own = |gid: &Gid| match gid.value.to_canonical() {
+        _ if !gid.fabric.is_roce() => true,
+        ip if is_link_local(ip) => gid.interface == 0 || !netdevs.lacks(gid.interface),
+        ip => addresses.iter().any(|address| address.ip == ip),
+    };
     for port in ports {
+        port.gids.retain(is_own);
         for address in &addresses {
             let has_cm = owners.get(&address.socket_address(0)) == Some(&port.name);
             if has_cm || port.gids.iter().any(|gid| address.is_in(gid)) {

@@ -4,25 +4,30 @@ mod alarms;
 mod chain;
 mod cm;
 mod cq;
+mod describe;
 mod device;
 mod direct;
 mod domain;
+mod drivers;
 mod ffi;
 mod inventory;
 mod letters;
+mod probe;
 mod qp;
 mod queue;
+mod wr_api;
 
 use std::{net::SocketAddr, os::fd::BorrowedFd, sync::Arc, time::Duration};
 
 use rdma_sys::ibv_qp_init_attr_ex;
 
-use self::{alarms::Subscription, device::Device, qp::Qp};
-pub(crate) use self::{ffi::errno_returned, inventory::ports};
+use self::{alarms::Subscription, device::Device, drivers::FastPaths, qp::Qp};
 pub use self::{
+    cm::connect_to_ibacm,
     letters::{Letter, PostOffice},
     queue::VerbsQueue,
 };
+pub(crate) use self::{ffi::errno_returned, inventory::add_ports};
 use crate::{
     Alarm, Bell, ConnectMode, ConnectionId, Error, Event, Fabric, Incoming, Listener, QueueSpec, Quirks,
     Result, Service, Transport, Tuning, route::End, table::Table,
@@ -51,6 +56,20 @@ impl Site {
     fn retries(&self) -> u8 {
         self.tuning.retries.unwrap_or(6)
     }
+
+    /// 67 ms; about a second where the peer's "NIC" must wait its turn for a processor. rdma_cm's
+    /// own default is up to 2 s, with which `--timeout` would end a run before the retries do.
+    fn ack_timeout(&self) -> u8 {
+        self.tuning.qp_timeout.unwrap_or(if self.quirks.is_software { 18 } else { 14 })
+    }
+
+    fn fast_paths(&self) -> FastPaths {
+        if self.tuning.no_fast_paths { FastPaths::NONE } else { self.device.driver.fast_paths }
+    }
+
+    fn relaxes_ordering(&self) -> bool {
+        !self.tuning.no_relaxed_ordering
+    }
 }
 
 impl Verbs {
@@ -74,7 +93,8 @@ impl Verbs {
         post_office: Option<Arc<PostOffice>>,
     ) -> Result<Self> {
         device.check(tuning)?;
-        let quirks = Quirks { owns_ports: post_office.is_none(), ..device.quirks(fabric, tuning)? };
+        let connect = if post_office.is_some() { ConnectMode::Direct } else { ConnectMode::Cm };
+        let quirks = device.quirks(fabric, connect, tuning)?;
         let (alarms, end, tuning) = (Subscription::new(&device), end.clone(), tuning.clone());
         Ok(Self(Arc::new(Site { alarms, device, fabric, end, quirks, tuning, post_office })))
     }
@@ -131,8 +151,8 @@ trait Connector {
     fn next_event(&mut self, qps: &mut Qps) -> Result<Option<Event>>;
     /// Readable when there is an event, unless the queue's bell rings for them.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
-    /// The GID index that the kernel chose, where the choice was not ours.
-    fn gid_index(&self, id: ConnectionId) -> Option<u8>;
+    /// What the QP of an established connection was set to. iWARP has no such attributes.
+    fn attributes(&self, id: ConnectionId, qp: &Qp) -> Option<describe::PathAttributes>;
 }
 
 enum Either<C, D> {

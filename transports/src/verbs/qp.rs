@@ -7,11 +7,22 @@ use std::{
 
 use rdma_sys::*;
 
-use super::ffi::{Handle, Zeroed, errno_returned, errno_set, extended_verb};
+use super::{
+    describe::PathAttributes,
+    ffi::{self, Handle, Zeroed, errno_returned, errno_set, extended_verb},
+    wr_api,
+};
 use crate::{Op, Service};
 
 /// Both ends of a UD link use this key.
 pub(super) const DATAGRAM_KEY: u32 = 0x0072_626e;
+
+/// The end of a linked chain of requests.
+pub(super) struct Batch<'a> {
+    pub requests: &'a mut [ibv_send_wr],
+    /// See [`wr_api::count_alike`].
+    pub alike: usize,
+}
 
 pub(super) struct Qp {
     raw: NonNull<ibv_qp>,
@@ -23,6 +34,8 @@ pub(super) struct Qp {
     /// The address handle and number of the peer's UD QP.
     destination: Option<(Handle<ibv_ah>, u32)>,
     pub read_depth: u8,
+    /// What a direct connection was set to.
+    pub requested: Option<PathAttributes>,
 }
 
 /// Makes `shape` ask for the `ibv_wr_*` calls, for those of `ops` that `service` can carry.
@@ -87,7 +100,7 @@ impl Qp {
         let extended = (shape.send_ops_flags != 0).then(|| unsafe { ibv_qp_to_qp_ex(raw.as_ptr()) });
         let service = Service::ALL.into_iter().find(|service| qp_type(*service) == shape.qp_type);
         let (extended, service) = (extended.and_then(NonNull::new), service.unwrap_or_default());
-        Ok(Self { raw, extended, cm_id, service, destination: None, read_depth: 0 })
+        Ok(Self { raw, extended, cm_id, service, destination: None, read_depth: 0, requested: None })
     }
 
     pub fn number(&self) -> u32 {
@@ -146,12 +159,24 @@ impl Qp {
         Ok(attributes)
     }
 
+    /// Whether the provider promises that the bytes of a WRITE reach memory in order.
+    pub fn places_writes_in_order(&self) -> bool {
+        // SAFETY: the QP is alive.
+        ffi::query_qp_data_in_order().is_some_and(
+            |query| unsafe { query(self.raw.as_ptr(), ibv_wr_opcode::IBV_WR_RDMA_WRITE, 0) } == 1,
+        )
+    }
+
     /// Calls `last` just before the provider, and returns its result.
     ///
     /// # Safety
-    /// `requests` is the end of a linked chain, addressed to this QP, whose buffers outlive it.
+    /// The batch is addressed to this QP, and its buffers outlive it.
     #[inline(always)]
-    pub unsafe fn post<R>(&self, requests: &mut [ibv_send_wr], last: impl FnOnce() -> R) -> io::Result<R> {
+    pub unsafe fn post<R>(
+        &self,
+        Batch { requests, alike }: Batch<'_>,
+        last: impl FnOnce() -> R,
+    ) -> io::Result<R> {
         if requests.is_empty() {
             return Ok(last());
         }
@@ -164,10 +189,7 @@ impl Qp {
                     (last(), post_send(qp, requests.as_mut_ptr(), &mut ptr::null_mut()))
                 }
                 Some(extended) => {
-                    let (qp, result) = (extended.as_ptr(), last());
-                    ibv_wr_start(qp);
-                    requests.iter().for_each(|request| build(qp, request, self.is_datagram()));
-                    (result, ibv_wr_complete(qp))
+                    (last(), wr_api::post(extended.as_ptr(), requests, alike, self.is_datagram()))
                 }
             }
         };
@@ -180,48 +202,6 @@ impl Qp {
     pub unsafe fn post_receives(&self, first: *mut ibv_recv_wr) -> io::Result<()> {
         // SAFETY: promised by the caller.
         errno_returned(unsafe { ibv_post_recv(self.raw.as_ptr(), first, &mut ptr::null_mut()) })
-    }
-}
-
-/// Says a prepared request in `ibv_wr_*` calls.
-///
-/// # Safety
-/// Between `ibv_wr_start` and `ibv_wr_complete`, with a request as `Qp::post` demands.
-#[inline]
-unsafe fn build(qp: *mut ibv_qp_ex, request: &ibv_send_wr, is_datagram: bool) {
-    use ibv_wr_opcode::*;
-    const INLINE: u32 = ibv_send_flags::IBV_SEND_INLINE.0;
-    // SAFETY: promised by the caller; the opcode says which member of the union was written.
-    unsafe {
-        (*qp).wr_id = request.wr_id;
-        (*qp).wr_flags = request.send_flags;
-        let (rdma, atomic, ud) = (&request.wr.rdma, &request.wr.atomic, &request.wr.ud);
-        match request.opcode {
-            IBV_WR_RDMA_WRITE => ibv_wr_rdma_write(qp, rdma.rkey, rdma.remote_addr),
-            IBV_WR_RDMA_WRITE_WITH_IMM => ibv_wr_rdma_write_imm(qp, rdma.rkey, rdma.remote_addr, 0),
-            IBV_WR_RDMA_READ => ibv_wr_rdma_read(qp, rdma.rkey, rdma.remote_addr),
-            IBV_WR_ATOMIC_FETCH_AND_ADD => {
-                ibv_wr_atomic_fetch_add(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add);
-            }
-            IBV_WR_ATOMIC_CMP_AND_SWP => {
-                ibv_wr_atomic_cmp_swp(qp, atomic.rkey, atomic.remote_addr, atomic.compare_add, atomic.swap);
-            }
-            _ => {
-                ibv_wr_send(qp);
-                if is_datagram {
-                    ibv_wr_set_ud_addr(qp, ud.ah, ud.remote_qpn, ud.remote_qkey);
-                }
-            }
-        }
-        // A request in several segments is never inline.
-        let first = &*request.sg_list;
-        match request.num_sge {
-            1 if request.send_flags & INLINE != 0 => {
-                ibv_wr_set_inline_data(qp, first.addr as *mut _, first.length as usize);
-            }
-            1 => ibv_wr_set_sge(qp, first.lkey, first.addr, first.length),
-            count => ibv_wr_set_sge_list(qp, count as usize, request.sg_list),
-        }
     }
 }
 

@@ -9,13 +9,15 @@ use super::{
     Connector, Qps, Site, VerbsIncoming,
     chain::{Chain, DATAGRAM_HEADER},
     cq::Cq,
+    describe,
     domain::Domain,
-    ffi::{self, Handle, Zeroed, errno_returned},
+    ffi::{Handle, Zeroed, errno_returned},
+    probe::Probe,
     qp::{self, Qp},
 };
 use crate::{
-    Bell, ChainId, Clock, Completion, ConnectionId, Context, Error, Event, Fabric, Link, Queue, QueueSpec,
-    Quirks, Receive, ReceivesId, Remote, Request, Result, Ring, Service, Span, Ticks, table::Table,
+    Bell, ChainId, Clock, Completion, ConnectionId, Context, Error, Event, Link, Queue, QueueSpec, Quirks,
+    Receive, ReceivesId, Remote, Request, Result, Ring, Service, Span, Ticks, table::Table,
 };
 
 /// Fields drop in this order: QPs before their ids and queues, and those before the domain.
@@ -48,6 +50,7 @@ impl VerbsQueue {
             Domain::new(&site, &QueueSpec { ring_bytes: spec.ring_bytes + DATAGRAM_HEADER, ..spec.clone() })?;
         let cq = Cq::new(&site, spec.completions().max(1) as u32)?;
         let shared_receives = spec.shared_receives.then(|| create_srq(&site, &domain, spec)).transpose()?;
+        let fast = site.fast_paths();
         Ok(Self {
             qps: Table::new(),
             connector,
@@ -57,7 +60,7 @@ impl VerbsQueue {
             chains: Slab::new(),
             receives: Vec::new(),
             amended: BTreeMap::new(),
-            tries_extended_posting: spec.send_segments == 1 || site.device.has_sound_extended_lists(),
+            tries_extended_posting: if spec.send_segments == 1 { fast.wr_api } else { fast.wr_api_lists },
             spec: spec.clone(),
             bell,
             site,
@@ -74,7 +77,8 @@ impl VerbsQueue {
             srq: pool.map_or(ptr::null_mut(), Handle::raw),
             cap: ibv_qp_cap {
                 max_send_wr: spec.send_depth + Qp::SPARE_SLOTS,
-                max_recv_wr: if pool.is_some() { 0 } else { spec.receive_depth },
+                // erdma refuses an empty receive queue.
+                max_recv_wr: if pool.is_some() { 0 } else { spec.receive_depth.max(1) },
                 max_send_sge: spec.send_segments,
                 max_recv_sge: spec.receive_segments + u32::from(service == Service::Ud),
                 max_inline_data: spec.inline_bytes,
@@ -94,15 +98,32 @@ impl VerbsQueue {
                 return Ok(qp);
             }
         }
-        let qp = self.connector.create_qp(id, &mut self.shape(service)).map_err(|error| {
-            // errno cannot be trusted here: siw leaves a stale one.
-            let message = format!("{}, with {} made on this worker", error.message(), self.qps.len() - 1);
-            Error::new(error.kind(), error.step(), message).with_hint(error.hint().unwrap_or(
-                "the device is out of QPs or memory, or lacks this type of QP: use fewer, or see `dmesg`",
-            ))
-        })?;
+        let mut shape = self.shape(service);
+        let qp =
+            self.connector.create_qp(id, &mut shape).map_err(|error| self.explain_refusal(error, service))?;
         self.tries_extended_posting = false;
         Ok(qp)
+    }
+
+    /// errno does not tell why a QP was refused: siw leaves a stale one, and bnxt_re none. Nor do
+    /// the reported limits: mlx5 counts its depth in 64-byte blocks, of which a request may take several.
+    fn explain_refusal(&self, error: Error, service: Service) -> Error {
+        let made = self.qps.len() - 1;
+        let is_too_large = || Probe::new(&self.site.device).is_ok_and(|probe| probe.can_create(service));
+        let (circumstance, hint) = match error.hint() {
+            None if is_too_large() => (
+                format!(
+                    "the device grants a small QP, but not one with {} send slots and {} bytes inline",
+                    self.spec.send_depth, self.spec.inline_bytes
+                ),
+                "lower --depth, --inline or --sges: together they set the size of the send queue",
+            ),
+            hint => (
+                format!("{made} were made on this worker"),
+                hint.unwrap_or("the device is out of QPs or memory: use fewer, or see `dmesg`"),
+            ),
+        };
+        Error::new(error.kind(), error.step(), format!("{}; {circumstance}", error.message())).with_hint(hint)
     }
 
     /// Calls `last` just before the provider.
@@ -115,9 +136,9 @@ impl VerbsQueue {
         last: impl FnOnce() -> R,
     ) -> Result<R> {
         let qp = qp_of(&mut self.qps, id)?;
-        let requests = self.chains[chain.0].address(id, qp, skip);
+        let batch = self.chains[chain.0].address(id, qp, skip);
         // SAFETY: the chain was built over this queue's ring, which outlives its QPs.
-        unsafe { qp.post(requests, last) }.map_err(|cause| refused("post a request", &cause))
+        unsafe { qp.post(batch, last) }.map_err(|cause| refused("post a request", &cause))
     }
 
     /// Calls `found` as soon as the provider has a completion.
@@ -222,36 +243,10 @@ impl Queue for VerbsQueue {
 
     fn describe(&self, id: ConnectionId) -> Result<Link> {
         let qp = self.qps.get(id)?.as_ref().ok_or_else(|| Error::fault("query the QP", "there is none"))?;
-        let (site, got) = (&*self.site, qp.query().or_fault("query the QP")?);
-        let path = &got.ah_attr;
-        let gid_index =
-            (self.connector.gid_index(id)).or((path.is_global != 0).then_some(path.grh.sgid_index));
-        let gid = gid_index
-            .or(site.end.gid_index)
-            .filter(|_| !site.device.is_iwarp)
-            .and_then(|at| site.device.gid(at));
-        let is_ib_transport = site.fabric != Fabric::Iwarp;
-        let has_path = is_ib_transport && !qp.is_datagram();
-        let is_reliable = has_path && !qp.service.is_lossy();
         Ok(Link {
-            device: Some(site.device.name.clone()),
-            device_port: Some(site.device.port_number),
-            address: Some(site.end.address).filter(|address| !address.is_unspecified()),
-            gid_index: gid.as_ref().map(|gid| gid.index),
-            gid: gid.as_ref().map(|gid| gid.value),
-            mtu: ffi::mtu_bytes(got.path_mtu).filter(|_| has_path).or(Some(site.quirks.datagram_bytes)),
-            // cxgb4 does not report it.
-            read_depth: [got.max_rd_atomic, qp.read_depth]
-                .into_iter()
-                .find(|depth| *depth > 0 && !qp.service.is_lossy()),
             inline_bytes: Some(self.spec.inline_bytes),
-            service_level: has_path.then_some(path.sl),
-            traffic_class: (has_path && path.is_global != 0).then_some(path.grh.traffic_class),
-            pkey_index: is_ib_transport.then_some(got.pkey_index),
-            qp_timeout: is_reliable.then_some(got.timeout),
-            retries: is_reliable.then_some(got.retry_cnt),
             fast_paths: self.fast_paths(qp),
-            ..Link::new(gid.map_or(site.fabric, |gid| gid.fabric), site.connect_mode())
+            ..describe::link(&self.site, qp, self.connector.attributes(id, qp))
         })
     }
 

@@ -105,8 +105,6 @@ const DUMPS: [(Kind, u16, u16, u16, u16); 5] = [
     (Kind::Mr, 13, 40, 41, 62),
     (Kind::Pd, 14, 46, 47, 60),
 ];
-const LIST_DEVICES: u16 = 1;
-const DEVICE_NAME: u16 = 2;
 const STATE: u16 = 27;
 const THREAD_ID: u16 = 28;
 const KERNEL_USER: u16 = 29;
@@ -127,15 +125,12 @@ impl Census {
     }
 
     fn read_netlink(&mut self, only: Option<&str>) -> io::Result<()> {
-        let mut devices = Vec::new();
-        Netlink::open()?.dump(LIST_DEVICES, None, |device| {
-            devices.extend(device.number(DEVICE_INDEX).zip(device.text(DEVICE_NAME)));
-        })?;
+        let devices = Netlink::open()?.devices()?;
         let mut owners = processes::Owners::default();
         for (index, device) in devices.into_iter().filter(|device| only.is_none_or(|only| only == device.1)) {
             for (kind, command, table, entry, id) in DUMPS {
                 // A socket of its own, so that a dump that fails halfway cannot spoil the next.
-                let dumped = Netlink::open()?.dump(command, Some(index as u32), |message| {
+                let dumped = Netlink::open()?.dump(command, &[(DEVICE_INDEX, index)], |message| {
                     let entries =
                         message.all(table).flat_map(|table| Attributes(table).all(entry)).map(Attributes);
                     self.resources

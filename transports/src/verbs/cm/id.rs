@@ -1,9 +1,9 @@
 //! Owners of librdmacm's event channels and ids.
 
 use std::{
-    ffi::c_int,
+    ffi::{CString, c_int},
     io,
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     os::fd::BorrowedFd,
     ptr::{self, NonNull},
     slice,
@@ -225,10 +225,35 @@ impl CmId {
         Ok(())
     }
 
-    /// The source GID of a connected id, which alone tells the RoCE version in use.
-    pub fn gid_index(&self) -> Option<u8> {
-        let mut attributes = ibv_qp_attr { qp_state: ibv_qp_state::IBV_QPS_RTR, ..Zeroed::zeroed() };
-        call!(rdma_init_qp_attr(self, &mut attributes, &mut 0)).ok()?;
-        (attributes.ah_attr.is_global != 0).then_some(attributes.ah_attr.grh.sgid_index)
+    /// What the kernel moves the QP of a connected id through its states with.
+    pub fn qp_attributes(&self) -> Option<ibv_qp_attr> {
+        let for_state = |qp_state| {
+            let mut attributes = ibv_qp_attr { qp_state, ..Zeroed::zeroed() };
+            call!(rdma_init_qp_attr(self, &mut attributes, &mut 0)).ok().map(|()| attributes)
+        };
+        let mut all = for_state(ibv_qp_state::IBV_QPS_RTR)?;
+        if let Some(init) = for_state(ibv_qp_state::IBV_QPS_INIT) {
+            all.pkey_index = init.pkey_index;
+        }
+        if let Some(rts) = for_state(ibv_qp_state::IBV_QPS_RTS) {
+            all.timeout = rts.timeout;
+            all.retry_cnt = rts.retry_cnt;
+        }
+        Some(all)
+    }
+}
+
+/// Makes librdmacm open its socket to ibacm, if one is listening. It does that for the first route
+/// that it resolves, and never closes it, so a leak audit calls this before it starts.
+pub fn connect_to_ibacm(own_address: IpAddr) {
+    let Ok(node) = CString::new(own_address.to_string()) else { return };
+    // These flags keep both DNS and the subnet administrator out of it.
+    let hints = rdma_addrinfo { ai_flags: ffi::RAI_NUMERICHOST | ffi::RAI_NOROUTE, ..Zeroed::zeroed() };
+    let mut found = ptr::null_mut();
+    // SAFETY: the arguments outlive the call, and a result is freed once.
+    unsafe {
+        if rdma_getaddrinfo(node.as_ptr(), ptr::null(), &hints, &mut found) == 0 {
+            rdma_freeaddrinfo(found);
+        }
     }
 }

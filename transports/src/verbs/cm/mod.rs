@@ -7,9 +7,13 @@ use std::{collections::HashMap, io, net::SocketAddr, os::fd::BorrowedFd, sync::A
 use rdma_sys::{ibv_qp_init_attr_ex, rdma_cm_event_type::*};
 use socket2::{Domain, Socket, Type};
 
+pub use self::id::connect_to_ibacm;
 pub(super) use self::id::{Channel, CmId};
 use self::id::{CmEvent, Terms};
-use super::{Connector, Either, Qps, Site, VerbsIncoming, device_removed, ffi, foreign_request, qp::Qp};
+use super::{
+    Connector, Either, Qps, Site, VerbsIncoming, describe::PathAttributes, device_removed, ffi,
+    foreign_request, qp::Qp,
+};
 use crate::{Bell, ConnectionId, Context, Error, Event, EventKind, Result, Service};
 
 const SOURCE_PORT_TRIES: u32 = 32;
@@ -143,8 +147,6 @@ impl CmConnector {
     }
 }
 
-/// An accepted id inherits no timeout, and iWARP takes the traffic class from the listener, so
-/// every id is tuned.
 /// siw binds a TCP socket to the source port that rdma_cm picks, and rdma_cm does not know TCP's
 /// ports. Left alone, a connection now and then fails on one of them, such as the control channel's.
 fn bound_clear_of_tcp(channel: &Arc<Channel>, id: ConnectionId, source: SocketAddr) -> Result<CmId> {
@@ -166,17 +168,26 @@ fn bound_clear_of_tcp(channel: &Arc<Channel>, id: ConnectionId, source: SocketAd
     }
 }
 
+/// An accepted id inherits no timeout, and iWARP takes the traffic class from the listener, so
+/// every id is tuned.
 fn tune(id: &CmId, site: &Site) -> Result<()> {
-    let tuning = &site.tuning;
-    let set = |option, value: Option<u8>| value.map_or(Ok(()), |value| id.set_option(option, value));
-    set(ffi::OPTION_TOS, tuning.traffic_class).or_unavailable("set the traffic class")?;
-    set(ffi::OPTION_ACK_TIMEOUT, tuning.qp_timeout).or_unavailable("set the QP timeout")
+    if let Some(class) = site.tuning.traffic_class {
+        id.set_option(ffi::OPTION_TOS, class).or_unavailable("set the traffic class")?;
+    }
+    if site.device.is_iwarp {
+        return Ok(());
+    }
+    match id.set_option(ffi::OPTION_ACK_TIMEOUT, site.ack_timeout()) {
+        // Older kernels lack the option. The result shows the timeout that they chose.
+        Err(_) if site.tuning.qp_timeout.is_none() => Ok(()),
+        outcome => outcome.or_unavailable("set the QP timeout"),
+    }
 }
 
 impl Connector for CmConnector {
     fn dial(&mut self, id: ConnectionId, peer: SocketAddr) -> Result<()> {
         let (source, device) = (self.site.end.socket_address(0), &self.site.device);
-        let cm_id = if device.is_iwarp && device.is_software() {
+        let cm_id = if device.is_iwarp && device.driver.is_software {
             bound_clear_of_tcp(&self.channel, id, source)?
         } else {
             CmId::new(&self.channel, id.0)?
@@ -261,7 +272,8 @@ impl Connector for CmConnector {
         Some(self.channel.descriptor())
     }
 
-    fn gid_index(&self, id: ConnectionId) -> Option<u8> {
-        self.id(id).ok().filter(|_| self.site.fabric.is_roce())?.gid_index()
+    fn attributes(&self, id: ConnectionId, _: &Qp) -> Option<PathAttributes> {
+        let cm_id = self.id(id).ok().filter(|_| !self.site.device.is_iwarp)?;
+        cm_id.qp_attributes().as_ref().map(PathAttributes::from)
     }
 }

@@ -1,135 +1,71 @@
-//! Picks the ports, addresses and way of connecting between two hosts. The choice is a pure
-//! function of what both have, so each side works it out and neither has to trust the other's.
+//! The GIDs and addresses that two ports can talk with, and the way of connecting.
 
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
+use super::{Demand, End, Offer, Route, Wishes, lacking, no_route, wrong_roce_mode};
 use crate::{
-    Cause, ConnectMode, Error, Fabric, Result,
-    host::{Address, Inventory, LinkLayer, Port, PortName, is_link_local, scoped},
+    ConnectMode, Error, Fabric, Result,
+    host::{Address, Inventory, LinkLayer, Port, WhyUnusable, is_link_local},
 };
 
-/// The step of every error here.
-pub const STEP: &str = "choose a path";
-
-/// What the user asked for. `None` leaves the choice open.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct Wishes {
-    pub transport: Option<Fabric>,
-    /// `NAME` or `NAME:PORT`.
-    pub device: Option<String>,
-    pub server_device: Option<String>,
-    /// In the client's table. The server takes an entry that matches it.
-    pub gid_index: Option<u8>,
-    pub connect: Option<ConnectMode>,
+/// What fits the wishes, on the client and on the server.
+pub(super) struct Attachments<'a> {
+    pub near: Vec<Attachment<'a>>,
+    pub far: Vec<Attachment<'a>>,
 }
 
-/// What the test itself demands of the way of connecting, with the words for saying so.
-#[derive(Clone, Copy, Debug, Default)]
-pub enum Demand<'a> {
-    #[default]
-    Nothing,
-    /// The test is about rdma_cm, so it goes direct only where there is none.
-    CmWherePresent(&'a str),
-    Direct(&'a str),
-}
-
-/// A host, and its end of the control channel.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Offer {
-    pub inventory: Inventory,
-    pub control: SocketAddr,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Route {
-    pub fabric: Fabric,
-    pub connect: ConnectMode,
-    pub client: End,
-    pub server: End,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct End {
-    pub port: Option<PortName>,
-    pub gid_index: Option<u8>,
-    /// Unspecified on InfiniBand without IPoIB.
-    pub address: IpAddr,
-    pub interface: u32,
-}
-
-impl End {
-    /// An end without an RDMA device.
-    pub fn at(address: SocketAddr) -> Self {
-        let interface = if let SocketAddr::V6(address) = address { address.scope_id() } else { 0 };
-        Self { port: None, gid_index: None, address: address.ip(), interface }
+impl<'a> Attachments<'a> {
+    /// It has at least one compatible pair.
+    pub fn of(wishes: &Wishes, client: &'a Offer, server: &'a Offer) -> Result<Self> {
+        let Wishes { transport, device, server_device, gid_index, .. } = wishes;
+        let both = Self {
+            near: attachments(&client.inventory, "client", *transport, device.as_deref(), *gid_index)?,
+            far: attachments(&server.inventory, "server", *transport, server_device.as_deref(), None)?,
+        };
+        if both.pairs().next().is_none() {
+            return Err(both.nothing_in_common());
+        }
+        Ok(both)
     }
 
-    pub fn socket_address(&self, port: u16) -> SocketAddr {
-        scoped(self.address, self.interface, port)
+    pub fn pairs(&self) -> impl Iterator<Item = Pair<'_>> {
+        let all = self.near.iter().flat_map(|near| self.far.iter().map(move |far| Pair { near, far }));
+        all.filter(Pair::is_compatible)
     }
 
-    /// How this end names a port of `peer`.
-    pub fn address_of(&self, peer: &Self, port: u16) -> SocketAddr {
-        scoped(peer.address, self.interface, port)
+    /// The best of the pairs. Both hosts work it out, so the choice must stay that of protocol 1.
+    pub fn route(
+        &self,
+        wishes: &Wishes,
+        demand: Demand<'_>,
+        client: &Offer,
+        server: &Offer,
+    ) -> Result<Route> {
+        let best = self.pairs().min_by_key(|pair| pair.rank(wishes, demand, client, server));
+        let best = best.ok_or_else(|| self.nothing_in_common())?;
+        let connect = best.connect_mode(wishes.connect, demand)?;
+        Ok(Route { fabric: best.near.fabric, connect, client: best.near.end(), server: best.far.end() })
     }
-}
 
-impl Wishes {
-    /// Whether anything was named that rules out falling back to `shm`.
-    pub fn names_a_path(&self) -> bool {
-        *self != Self::default()
-    }
-}
-
-pub fn choose(wishes: &Wishes, demand: Demand<'_>, client: &Offer, server: &Offer) -> Result<Route> {
-    if let Some(fabric) = wishes.transport.filter(|fabric| !fabric.is_rdma()) {
-        return socket_route(fabric, demand, client, server);
-    }
-    let near = attachments(
-        &client.inventory,
-        "client",
-        wishes.transport,
-        wishes.device.as_deref(),
-        wishes.gid_index,
-    )?;
-    let far =
-        attachments(&server.inventory, "server", wishes.transport, wishes.server_device.as_deref(), None)?;
-    let pairs = near.iter().flat_map(|near| far.iter().map(move |far| Pair { near, far }));
-    let best = pairs
-        .filter(Pair::is_compatible)
-        .min_by_key(|pair| pair.rank(wishes, demand, client, server))
-        .ok_or_else(|| nothing_in_common(&near, &far))?;
-    let connect = best.connect_mode(wishes.connect, demand)?;
-    Ok(Route { fabric: best.near.fabric, connect, client: best.near.end(), server: best.far.end() })
-}
-
-fn socket_route(fabric: Fabric, demand: Demand<'_>, client: &Offer, server: &Offer) -> Result<Route> {
-    if let Demand::Direct(what) = demand {
-        return Err(lacking(format!("{what} needs InfiniBand or RoCE, not {fabric}")));
-    }
-    if fabric == Fabric::Shm && !client.inventory.is_same_machine(&server.inventory) {
-        return Err(no_route(format!(
-            "shm works within one machine, and {} is another",
-            server.inventory.host
+    fn nothing_in_common(&self) -> Error {
+        let list = |attachments: &[Attachment<'_>]| {
+            let mut ports: Vec<_> = attachments.iter().map(|it| summary(it.port)).collect();
+            ports.dedup();
+            ports.join(", ")
+        };
+        no_route(format!(
+            "no fabric and address family in common: the client has {}, the server {}",
+            list(&self.near),
+            list(&self.far)
         ))
-        .with_hint("use an RDMA transport, or --transport tcp"));
+        .with_hint("compare `rbench devices` on the two hosts")
     }
-    Ok(Route {
-        fabric,
-        connect: ConnectMode::Socket,
-        client: End::at(client.control),
-        server: End::at(server.control),
-    })
 }
 
 /// One way for a host to be on a fabric: a port, with a GID or an address or both.
-struct Attachment<'a> {
+pub(super) struct Attachment<'a> {
     order: usize,
-    port: &'a Port,
+    pub port: &'a Port,
     fabric: Fabric,
     gid_index: Option<u8>,
     ip: Option<IpAddr>,
@@ -182,8 +118,14 @@ fn attachments<'a>(
 ) -> Result<Vec<Attachment<'a>>> {
     let host = format!("the {side}, {},", inventory.host);
     let lacks = |what: String| {
-        let has: Vec<_> =
-            inventory.ports.iter().map(summary).chain(inventory.problems.iter().cloned()).collect();
+        let unusable = inventory.unusable.iter().map(|it| format!("{} ({})", it.name(), it.why));
+        let has: Vec<_> = inventory
+            .ports
+            .iter()
+            .map(summary)
+            .chain(inventory.problems.iter().cloned())
+            .chain(unusable)
+            .collect();
         if has.is_empty() {
             return no_route(format!("{host} has no RDMA device"))
                 .with_hint("run `rbench doctor` there; without RDMA, name --transport tcp or shm");
@@ -192,6 +134,18 @@ fn attachments<'a>(
             .with_hint("run `rbench devices` and `rbench doctor` there")
     };
     let named = |port: &Port| device.is_none_or(|wish| port.name.is_meant_by(wish));
+    let unusable = inventory.unusable.iter().find(|it| match device {
+        Some(wish) => it.is_meant_by(wish) && !inventory.ports.iter().any(named),
+        None => it.why == WhyUnusable::NoRcQps && !inventory.ports.iter().any(Port::is_active),
+    });
+    if let Some(it) = unusable {
+        let message = format!("{host} cannot use {}: {}", it.name(), it.why);
+        return Err(match it.why {
+            WhyUnusable::NoRcQps => lacking(message)
+                .with_hint("every test of rbench needs an RC QP: use another device, or --transport tcp"),
+            _ => no_route(message).with_hint("`rbench devices` there lists the ports that can be used"),
+        });
+    }
     if let Some(device) = device.filter(|_| !inventory.ports.iter().any(named)) {
         return Err(lacks(format!("device {device}")));
     }
@@ -218,9 +172,9 @@ fn summary(port: &Port) -> String {
     format!("{} ({}; {})", port.name, fabrics.join(", "), port.state)
 }
 
-struct Pair<'a> {
-    near: &'a Attachment<'a>,
-    far: &'a Attachment<'a>,
+pub(super) struct Pair<'a> {
+    pub near: &'a Attachment<'a>,
+    pub far: &'a Attachment<'a>,
 }
 
 impl Pair<'_> {
@@ -234,19 +188,23 @@ impl Pair<'_> {
         self.has_cm() && self.near.port.cm_fabric == Some(self.near.fabric)
     }
 
-    fn has_cm(&self) -> bool {
+    pub fn has_cm(&self) -> bool {
         self.near.has_cm() && self.far.has_cm()
     }
 
-    /// Whether the ends are known to share a link. Any two link-local addresses look as if they did.
+    /// Any two link-local addresses look as if they did, so those do not count.
+    pub fn shares_a_subnet(&self) -> bool {
+        self.near
+            .address
+            .zip(self.far.ip)
+            .is_some_and(|(near, ip)| !is_link_local(ip) && near.is_in_subnet(ip))
+    }
+
+    /// Whether the ends are known to share a link.
     fn is_adjacent(&self, same_machine: bool) -> bool {
         let (near, far) = (self.near, self.far);
-        match (near.address, far.ip) {
-            _ if same_machine && near.port.name == far.port.name && near.ip == far.ip => true,
-            (_, None) => true,
-            (Some(address), Some(ip)) => !is_link_local(ip) && address.is_in_subnet(ip),
-            (None, Some(_)) => false,
-        }
+        let is_itself = same_machine && near.port.name == far.port.name && near.ip == far.ip;
+        is_itself || far.ip.is_none() || self.shares_a_subnet()
     }
 
     /// Lowest is best.
@@ -313,38 +271,4 @@ impl Pair<'_> {
             )),
         }
     }
-}
-
-/// rdma_cm has one RoCE version for each port, and it is not `wanted`.
-pub fn wrong_roce_mode(port: &PortName, wanted: Fabric) -> Error {
-    let mode = if wanted == Fabric::RoceV1 { "IB/RoCE v1" } else { "RoCE v2" };
-    let folder = format!("/sys/kernel/config/rdma_cm/{}", port.device);
-    lacking(format!("rdma_cm's default RoCE mode on {port} is not {wanted}")).with_hint(format!(
-        "as root, for every program on the client: mkdir -p {folder} && echo '{mode}' > \
-         {folder}/ports/{}/default_roce_mode; tests of the data path can use --connect direct instead",
-        port.number
-    ))
-}
-
-fn nothing_in_common(near: &[Attachment<'_>], far: &[Attachment<'_>]) -> Error {
-    let list = |attachments: &[Attachment<'_>]| {
-        let mut ports: Vec<_> = attachments.iter().map(|it| summary(it.port)).collect();
-        ports.dedup();
-        ports.join(", ")
-    };
-    no_route(format!(
-        "no fabric and address family in common: the client has {}, the server {}",
-        list(near),
-        list(far)
-    ))
-    .with_hint("compare `rbench devices` on the two hosts")
-}
-
-fn no_route(message: String) -> Error {
-    Error::unavailable(STEP, message).because(Cause::NoRoute)
-}
-
-/// There is a path, but not for this test.
-fn lacking(message: String) -> Error {
-    no_route(message).because(Cause::Unsupported)
 }

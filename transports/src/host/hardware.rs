@@ -1,0 +1,109 @@
+//! What lies around an RDMA port: its card, its PCIe links and its network interfaces.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Bond, Interface, LinkLayer, PcieLink, Port, Sysfs, netdev::Netdevs, pcie::PciFunction};
+
+/// What sysfs does not show is absent or empty.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Hardware {
+    /// The width and speed of an InfiniBand link, such as `4X NDR`.
+    pub link_speed: Option<String>,
+    pub pci_address: Option<String>,
+    pub is_virtual_function: bool,
+    /// The same for all cards of one model: the PCI ids, the board and the number of functions.
+    pub card: Option<String>,
+    /// From the NIC up to the root port.
+    pub pcie: Vec<PcieLink>,
+    pub bond: Option<Bond>,
+    /// Those that carry the port's addresses.
+    pub interfaces: Vec<Interface>,
+}
+
+impl Hardware {
+    pub fn read(sysfs: &Sysfs, port: &Port) -> Self {
+        Self::read_with(sysfs, &Netdevs::read(sysfs), port)
+    }
+
+    pub(crate) fn read_with(sysfs: &Sysfs, netdevs: &Netdevs<'_>, port: &Port) -> Self {
+        let device = format!("class/infiniband/{}", port.name.device);
+        let function = PciFunction::of(sysfs, &device).filter(|_| !port.is_software);
+        let physical = function.as_ref().map(PciFunction::physical);
+        let is_infiniband = port.link_layer == LinkLayer::Infiniband;
+        let indices: BTreeSet<_> = port
+            .gids
+            .iter()
+            .map(|gid| gid.interface)
+            .chain(port.addresses.iter().map(|it| it.interface))
+            .collect();
+        let interfaces: Vec<_> = indices
+            .into_iter()
+            .filter(|_| !is_infiniband)
+            .filter_map(|index| netdevs.interface(index))
+            .collect();
+        // An iWARP device has a port for each interface, so it merges none.
+        let merging = physical.as_ref().filter(|_| port.link_layer == LinkLayer::Ethernet);
+        let card = |function: &PciFunction<'_>| {
+            let board =
+                sysfs.text(&format!("{device}/board_id")).map_or(String::new(), |board| format!(" {board}"));
+            let (vendor, part) = function.id("vendor").zip(function.id("device"))?;
+            Some(format!("{vendor:04x}:{part:04x}{board}, functions: {}", function.functions_on_card()))
+        };
+        // Such as `400 Gb/sec (4X NDR)`.
+        let rate = sysfs.text(&format!("{}/rate", port.name.sysfs_folder())).filter(|_| is_infiniband);
+        Self {
+            link_speed: rate.and_then(|rate| Some(rate.split_once('(')?.1.strip_suffix(')')?.to_owned())),
+            pci_address: function.as_ref().map(|function| function.address().to_owned()),
+            is_virtual_function: function
+                .as_ref()
+                .zip(physical.as_ref())
+                .is_some_and(|(own, physical)| own.address() != physical.address()),
+            card: physical.as_ref().and_then(card),
+            pcie: physical.as_ref().map(PciFunction::links).unwrap_or_default(),
+            bond: interfaces.iter().find_map(|interface| netdevs.bond(&interface.name, merging)),
+            interfaces,
+        }
+    }
+
+    /// The speed of one physical Ethernet port. The kernel's RDMA `rate` is only the nearest
+    /// InfiniBand rate to it, and is far off for speeds that it does not know.
+    pub(crate) fn ethernet_rate_gbit(&self, netdevs: &Netdevs<'_>) -> Option<f64> {
+        match &self.bond {
+            Some(bond) => {
+                let own = bond.members.iter().filter(|member| member.is_up && member.serves_the_port);
+                own.filter_map(|member| member.rate_gbit).reduce(f64::max)
+            }
+            None => self.interfaces.iter().find_map(|interface| netdevs.rate_gbit(&interface.name)),
+        }
+    }
+
+    /// What one physical link carries after its line code, headers included.
+    pub fn data_rate_gbit(&self, port: &Port) -> Option<f64> {
+        let rate = port.rate_gbit.filter(|rate| *rate > 0.0)?;
+        let speed = match &self.link_speed {
+            _ if port.link_layer != LinkLayer::Infiniband => "",
+            // Older kernels do not name SDR.
+            Some(speed) => speed.split(' ').nth(1).unwrap_or("SDR"),
+            // A peer or a result from an older rbench. Its link is taken to be 4X.
+            None if rate <= 40.0 => "QDR",
+            None if rate == 56.0 => "FDR",
+            None => "",
+        };
+        Some(match speed {
+            "SDR" | "DDR" | "QDR" => rate * 0.8,
+            // A lane that is called 14 Gbit/s signals at 14.0625, with 64b/66b.
+            "FDR" => rate / 14.0 * 14.0625 * 64.0 / 66.0,
+            _ => rate,
+        })
+    }
+
+    /// The port's nominal rate, with all members of a bond that it can use at once.
+    pub fn total_rate_gbit(&self, port: &Port) -> Option<f64> {
+        Some(port.rate_gbit? * self.bond.as_ref().map_or(1, Bond::usable_members) as f64)
+    }
+}

@@ -1,0 +1,76 @@
+//! What a connection really got. The queries here only inform, so none of them can end a run.
+
+use rdma_sys::ibv_qp_attr;
+
+use super::{Site, ffi, qp::Qp};
+use crate::Link;
+
+/// The attributes of a QP that say which way its packets go.
+#[derive(Clone, Copy)]
+pub(super) struct PathAttributes {
+    mtu: Option<u32>,
+    service_level: u8,
+    /// Only a path with a routing header has this and the traffic class.
+    gid_index: Option<u8>,
+    traffic_class: Option<u8>,
+    pkey_index: u16,
+    ack_timeout: u8,
+    retries: u8,
+}
+
+impl From<&ibv_qp_attr> for PathAttributes {
+    fn from(attributes: &ibv_qp_attr) -> Self {
+        let path = &attributes.ah_attr;
+        let grh = (path.is_global != 0).then_some(&path.grh);
+        Self {
+            mtu: ffi::mtu_bytes(attributes.path_mtu),
+            service_level: path.sl,
+            gid_index: grh.map(|grh| grh.sgid_index),
+            traffic_class: grh.map(|grh| grh.traffic_class),
+            pkey_index: attributes.pkey_index,
+            ack_timeout: attributes.timeout,
+            retries: attributes.retry_cnt,
+        }
+    }
+}
+
+/// `requested` is what the QP was set to. It stands in where the driver does not report the path.
+pub(super) fn link(site: &Site, qp: &Qp, requested: Option<PathAttributes>) -> Link {
+    let queried = qp.query().ok();
+    let is_iwarp = site.device.is_iwarp;
+    // iWARP has no such path, and a UD QP's is in its address handle. Every RoCE path has a
+    // routing header, so a driver that reports none has left the path out.
+    let reported = (queried.as_ref().map(PathAttributes::from)).filter(|path| {
+        !is_iwarp && !qp.is_datagram() && (path.gid_index.is_some() || !site.fabric.is_roce())
+    });
+    let path = reported.or(requested);
+    let reliable_path = path.filter(|_| !qp.service.is_lossy());
+    // With rdma_cm, the index that the kernel chose is all that tells the RoCE version in use.
+    let gid_index = [requested, reported].into_iter().find_map(|path| path?.gid_index).or(site.end.gid_index);
+    let gid = gid_index.filter(|_| !is_iwarp).and_then(|index| site.device.gid(index));
+    // cxgb4 does not report it.
+    let read_depth =
+        queried.as_ref().map(|it| it.max_rd_atomic).filter(|depth| *depth > 0).unwrap_or(qp.read_depth);
+    Link {
+        device: Some(site.device.name.clone()),
+        device_port: Some(site.device.port_number),
+        address: Some(site.end.address).filter(|address| !address.is_unspecified()),
+        gid_index: gid.as_ref().map(|gid| gid.index),
+        gid: gid.as_ref().map(|gid| gid.value),
+        mtu: path.and_then(|path| path.mtu).or(Some(site.quirks.datagram_bytes)),
+        read_depth: Some(read_depth).filter(|depth| *depth > 0 && !qp.service.is_lossy()),
+        service_level: path.map(|path| path.service_level),
+        traffic_class: if is_iwarp {
+            site.tuning.traffic_class
+        } else {
+            path.and_then(|it| it.traffic_class)
+        },
+        pkey_index: path.map(|path| path.pkey_index),
+        qp_timeout: reliable_path.map(|path| path.ack_timeout),
+        retries: reliable_path.map(|path| path.retries),
+        relaxed_ordering: Some(site.relaxes_ordering()),
+        writes_in_order: (!qp.is_datagram()).then(|| qp.places_writes_in_order()),
+        is_read_back: Some(queried.is_some()),
+        ..Link::new(gid.map_or(site.fabric, |gid| gid.fabric), site.connect_mode())
+    }
+}

@@ -1,0 +1,75 @@
+//! Finds out what no attribute tells, by asking the device for tiny QPs.
+
+use std::{io, ptr};
+
+use rdma_sys::*;
+
+use super::{
+    device::Device,
+    ffi::{self, Handle, Zeroed},
+    qp::qp_type,
+};
+use crate::{Context, Result, Service};
+
+/// Fields drop in this order: the CQ goes before the PD, and both before the device.
+pub(super) struct Probe<'a> {
+    cq: Handle<ibv_cq>,
+    pd: Handle<ibv_pd>,
+    _device: &'a Device,
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(device: &'a Device) -> Result<Self> {
+        // SAFETY: the context is open for as long as the device is borrowed, and each handle owns
+        // its new object.
+        unsafe {
+            let pd = ibv_alloc_pd(device.context());
+            let pd = Handle::new(pd, ibv_dealloc_pd).or_unavailable("allocate a PD")?;
+            let cq = ibv_create_cq(device.context(), 4, ptr::null_mut(), ptr::null_mut(), 0);
+            let cq = Handle::new(cq, ibv_destroy_cq).or_unavailable("create a CQ")?;
+            Ok(Self { cq, pd, _device: device })
+        }
+    }
+
+    /// Returns the inline size that was granted.
+    fn create_qp(&self, service: Service, inline_bytes: u32) -> io::Result<u32> {
+        let cap = ibv_qp_cap {
+            max_send_wr: 1,
+            max_recv_wr: 1,
+            max_send_sge: 1,
+            max_recv_sge: 1,
+            max_inline_data: inline_bytes,
+        };
+        let cq = self.cq.raw();
+        let mut shape =
+            ibv_qp_init_attr { send_cq: cq, recv_cq: cq, cap, qp_type: qp_type(service), ..Zeroed::zeroed() };
+        ffi::clear_errno();
+        // SAFETY: the PD and CQ outlive the QP, which goes at the end of this statement.
+        unsafe { Handle::new(ibv_create_qp(self.pd.raw(), &mut shape), ibv_destroy_qp) }?;
+        Ok(shape.cap.max_inline_data)
+    }
+
+    pub fn can_create(&self, service: Service) -> bool {
+        self.create_qp(service, 0).is_ok()
+    }
+
+    /// Providers refuse a type with EOPNOTSUPP, with EINVAL or, as bnxt_re does, with no errno at
+    /// all. So any refusal counts, except one that says that the host has run out of something.
+    pub fn lacks(&self, service: Service) -> bool {
+        const SHORTAGES: [i32; 5] = [libc::ENOMEM, libc::ENOSPC, libc::EAGAIN, libc::EMFILE, libc::EPERM];
+        self.create_qp(service, 0)
+            .is_err_and(|cause| !cause.raw_os_error().is_some_and(|errno| SHORTAGES.contains(&errno)))
+    }
+
+    /// The largest inline size, up to `most`, that an RC QP is granted.
+    pub fn inline_bytes(&self, most: u32) -> u32 {
+        // hns cuts a size down to its limit without an error.
+        let is_granted = |bytes| self.create_qp(Service::Rc, bytes).is_ok_and(|granted| granted >= bytes);
+        // Some drivers log each refusal, so a generous one is spared the search.
+        if is_granted(most) {
+            return most;
+        }
+        let sizes: Vec<u32> = (4..=most).step_by(4).collect();
+        4 * sizes.partition_point(|bytes| is_granted(*bytes)) as u32
+    }
+}
