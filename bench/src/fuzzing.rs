@@ -6,7 +6,7 @@ use rbench_transports::{Fabric, Quirks, host, route};
 
 use crate::{
     Plan, Side,
-    control::{Message, Proposal, read_frame},
+    control::{Features, Message, Proposal, read_frame},
     driver::Ticket,
     plan::{Ping, Test, parse_steps},
     report, rping, units,
@@ -38,12 +38,13 @@ pub fn peer(bytes: &[u8]) {
         let report = report::assemble(
             Plan::new(Test::Ping(Ping::default())),
             SystemTime::now(),
+            None,
             (*findings).clone(),
             *findings,
         );
         assert!(serde_json::to_string(&report).is_ok());
     }
-    if let Ok(Proposal { plan, offer }) = read_frame(&frame[..], 1 << 20) {
+    if let Ok(Proposal { plan, offer, .. }) = read_frame(&frame[..], 1 << 20) {
         drop(route::choose(&plan.path, plan.demand(), &offer, &offer));
         if plan.validate().is_ok() {
             build(plan);
@@ -73,8 +74,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
         Test::Churn(Default::default()),
         Test::Transaction(Default::default()),
     ];
-    let proposals =
-        tests.map(|test| serde_json::to_vec(&Proposal { plan: Plan::new(test), offer: offer.clone() }));
+    let proposals = tests.map(|test| {
+        serde_json::to_vec(&Proposal {
+            plan: Plan::new(test),
+            offer: offer.clone(),
+            features: Features::ours(),
+            is_probe: false,
+        })
+    });
     let mut meter = crate::measure::Meter::new(std::time::Duration::from_millis(1));
     meter.start(1);
     (1..9).for_each(|step| meter.sample(step * 1_000_000, step * 700));

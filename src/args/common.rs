@@ -7,11 +7,15 @@ use rbench_bench::{
     Plan, Token,
     client::{CONTROL_PORT, Client, Target},
     plan::{Amount, Test},
+    ports::{PortList, PortSelection},
     units,
 };
-use rbench_transports::{ConnectMode, Fabric, route::Wishes};
+use rbench_transports::{ConnectMode, Fabric, Tuning, route::Wishes};
 
-use super::values::{self, List, one_of};
+use super::{
+    fabric::FabricFlags,
+    values::{self, List, one_of},
+};
 use crate::{console, exit::Problem};
 
 /// Longer than any secret, so that a wrong file is refused quickly.
@@ -54,11 +58,11 @@ impl Secret {
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Path")]
 pub struct PathFlags {
-    /// What carries the data; auto takes the RDMA device on the route to HOST
+    /// What carries the data; auto takes the fastest RDMA port, or the one whose address is HOST
     #[arg(long, default_value = "auto", ignore_case = true, value_name = "NAME",
           value_parser = one_of([("auto", None)].into_iter().chain(Fabric::ALL.map(|it| (it.name(), Some(it))))))]
     transport: std::option::Option<Fabric>,
-    /// This host's RDMA device
+    /// This host's RDMA device; with --all-ports or --pattern rails, a list such as mlx5_0,mlx5_[3-5] or ^mlx5_1
     #[arg(short, long, value_name = "NAME[:PORT]")]
     device: Option<String>,
     /// The server's RDMA device
@@ -74,6 +78,8 @@ pub struct PathFlags {
     /// The longest time without progress [default: 10s]
     #[arg(long, value_parser = values::seconds, value_name = "TIME")]
     pub timeout: Option<f64>,
+    #[command(flatten)]
+    fabric: FabricFlags,
 }
 
 impl PathFlags {
@@ -87,7 +93,42 @@ impl PathFlags {
             gid_index: self.gid_index,
             connect: self.connect.filter(|_| !keeps_cm).or(plan.path.connect),
         };
-        Plan { path, timeout_seconds: self.timeout.unwrap_or(plan.timeout_seconds), ..plan }
+        let tuning = self.fabric.apply(plan.tuning);
+        Plan { path, tuning, timeout_seconds: self.timeout.unwrap_or(plan.timeout_seconds), ..plan }
+    }
+
+    pub fn tuning(&self) -> Tuning {
+        self.fabric.apply(Tuning::default())
+    }
+
+    /// For a command that uses one port.
+    pub fn refuse_a_list(&self) -> Result<(), Problem> {
+        match [&self.device, &self.server_device]
+            .into_iter()
+            .flatten()
+            .find(|name| PortList::is_meant_by(name))
+        {
+            Some(list) => Err(Problem::usage(format!(
+                "`{list}` is a list of devices, which goes with `qualify --all-ports` or `mesh --pattern rails`"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// For a command that uses several ports, where `--device` is a list and not part of a plan.
+    pub fn take_ports(&mut self, expected: Option<u16>) -> Result<PortSelection, Problem> {
+        if let Some(fabric) =
+            self.transport.filter(|it| !it.is_rdma() && (self.device.is_some() || expected.is_some()))
+        {
+            return Err(Problem::usage(format!(
+                "--device and --expect-ports are for RDMA devices, not for {fabric}"
+            )));
+        }
+        let list = self.device.take().map(|list| list.parse()).transpose();
+        Ok(PortSelection::new(
+            list.map_err(|cause| Problem::usage(format!("--device: {cause}")))?,
+            expected.map(usize::from),
+        ))
     }
 }
 
@@ -99,14 +140,14 @@ pub struct Path {
     #[arg(value_parser = values::host, help_heading = None)]
     pub host: Option<String>,
     #[command(flatten)]
-    flags: PathFlags,
+    pub flags: PathFlags,
     /// The data connections' port; the run then ends by binding it again [default: the server picks; 9991 for churn]
-    #[arg(short, long)]
+    #[arg(short, long, help_heading = "Path")]
     port: Option<u16>,
     /// The server's TCP port for the control channel
-    #[arg(long, default_value_t = CONTROL_PORT, value_name = "PORT")]
+    #[arg(long, default_value_t = CONTROL_PORT, value_name = "PORT", help_heading = "Path")]
     control_port: u16,
-    #[command(flatten)]
+    #[command(flatten, next_help_heading = "Path")]
     pub secret: Secret,
 }
 
@@ -121,6 +162,7 @@ impl Path {
     }
 
     pub fn plan(&self, test: Test) -> Result<Plan, Problem> {
+        self.flags.refuse_a_list()?;
         self.with_port(self.flags.apply(Plan::new(test), false), self.port)
     }
 

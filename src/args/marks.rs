@@ -17,7 +17,7 @@ use crate::{exit::Problem, inputs, spelling};
 #[derive(Args, Debug)]
 #[command(next_help_heading = "Pass marks (each may also be a share, as in '110% of baseline')")]
 pub struct MarkFlags {
-    /// For every point: 90Gbit/s, or 90% of the link's rate
+    /// For every point: 90Gbit/s, or '90% of link', which means of the lower end's ceiling
     #[arg(long, value_parser = mark(Metric::Bandwidth), value_name = "RATE")]
     min_bandwidth: Option<Mark>,
     /// Operations or connections a second

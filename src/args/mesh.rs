@@ -12,6 +12,7 @@ use rbench_bench::{
     Plan,
     mesh::{Launch, Launcher, MeshPlan, Pattern, Survey, hosts},
     plan::{Amount, Latency, Test, Transfer},
+    ports::PortSelection,
     qualify::Step,
     units,
 };
@@ -40,7 +41,7 @@ enum PatternName {
     Random,
     /// All hosts send to one at the same time
     ManyToOne,
-    /// Every pair on each NIC in turn; with --rounds, random ones
+    /// Every pair on each rail in turn: the fastest ports, or those of --device; with --rounds, random pairs
     Rails,
 }
 
@@ -62,6 +63,9 @@ pub struct MeshArgs {
     /// Repeats the random rounds of an earlier run [default: a new one, which is reported]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// With --pattern rails: fail a host that has fewer ports; without --device, only its fastest count
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
+    expect_ports: Option<u16>,
     /// The receiver of many-to-one [default: the first host]
     #[arg(long, value_name = "HOST")]
     target: Option<String>,
@@ -108,7 +112,12 @@ fn allocation() -> Option<String> {
 }
 
 impl MeshArgs {
-    pub fn order(&self) -> Result<(Survey, Launch), Problem> {
+    pub fn order(&mut self) -> Result<(Survey, Launch), Problem> {
+        let ports = match (self.pattern, self.expect_ports) {
+            (PatternName::Rails, expected) => self.path.take_ports(expected)?,
+            (_, Some(_)) => return Err(Problem::usage("--expect-ports goes with --pattern rails")),
+            (_, None) => self.path.refuse_a_list().map(|()| PortSelection::default())?,
+        };
         let (hosts, profile) = (self.hosts()?, self.profile.as_deref().map(Profile::load).transpose()?);
         let steps = self.steps(profile.as_ref())?;
         let launch = Launch {
@@ -125,6 +134,7 @@ impl MeshArgs {
             silence: steps[0].plan.timeout().max(Duration::from_secs(2)),
         };
         let mut plan = MeshPlan::new(self.pattern(&hosts, &steps[0].plan).map_err(Problem::usage)?, steps);
+        plan.ports = ports;
         plan.suspect_bandwidth = self.suspect_bandwidth.unwrap_or(plan.suspect_bandwidth);
         plan.suspect_latency = self.suspect_latency.unwrap_or(plan.suspect_latency);
         let survey = Survey { hosts, plan, profile: profile.map(|profile| profile.source) };
@@ -214,7 +224,8 @@ impl MeshArgs {
                 if path.server_device.is_some() || path.transport.is_some_and(|it| !it.is_rdma()) =>
             {
                 return Err(
-                    "--pattern rails goes through every RDMA port: leave out --device, and tcp or shm".into(),
+                    "--pattern rails pairs the RDMA ports itself: leave out --server-device, and tcp or shm"
+                        .into(),
                 );
             }
             PatternName::Rails => Pattern::Rails { rounds, seed },

@@ -1,6 +1,7 @@
 //! The commands and their flags.
 
 mod common;
+mod fabric;
 mod marks;
 mod mesh;
 mod plans;
@@ -41,7 +42,7 @@ pub use self::{
     max_term_width = 110,
     after_help = "\
 Examples:
-  rbench latency                      on this machine, over its first RDMA port or else shm
+  rbench latency                      on this machine, over its fastest RDMA port or else shm
   rbench server                       on one host, and then on the other:
   rbench bandwidth HOST -s 2..8M
   rbench churn HOST --conns 10000
@@ -70,6 +71,7 @@ pub enum Command {
 Examples:
   rbench qualify --profile smoke
   rbench qualify HOST --all-ports -o result.json -o report.html
+  rbench qualify HOST --all-ports -d '^mlx5_1,mlx5_2' --expect-ports 8 --traffic-class 106
   rbench qualify --profile standard --print-profile > site.toml
   rbench qualify HOST --profile site.toml --repeat 5 -o new.json")]
     Qualify(QualifyArgs),

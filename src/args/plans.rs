@@ -22,10 +22,10 @@ use crate::exit::Problem;
 
 /// A test's own flags.
 pub trait TestFlags: Args {
-    fn test(&self, output: &Output) -> Test;
+    fn test(&self, output: &Output, tuning: &Tuning) -> Test;
 
-    fn tuning(&self) -> Tuning {
-        Tuning::default()
+    fn backing(&self) -> Backing {
+        Backing::Pages
     }
 
     fn histogram_log(&self) -> Option<PathBuf> {
@@ -71,9 +71,9 @@ impl Order {
 
 impl<F: TestFlags> TestArgs<F> {
     pub fn order(self) -> Result<Order, Problem> {
-        let plan = self
-            .workers
-            .apply(Plan { tuning: self.flags.tuning(), ..self.path.plan(self.flags.test(&self.output))? });
+        let tuning = Tuning { backing: self.flags.backing(), ..self.path.flags.tuning() };
+        let plan = self.path.plan(self.flags.test(&self.output, &tuning))?;
+        let plan = self.workers.apply(Plan { tuning, ..plan });
         let Self { flags, path, marks, series, output, .. } = self;
         Order { plan, marks: marks.marks(), series, path, output, histogram_log: flags.histogram_log() }
             .checked()
@@ -93,7 +93,7 @@ pub struct PingFlags {
 }
 
 impl TestFlags for PingFlags {
-    fn test(&self, output: &Output) -> Test {
+    fn test(&self, output: &Output, _: &Tuning) -> Test {
         Test::Ping(Ping {
             sizes: self.size.0.clone(),
             amount: self.length.or(Ping::default().amount),
@@ -152,37 +152,9 @@ pub struct TransferFlags {
     /// Sleep until a completion event instead of polling
     #[arg(long, help_heading = "Queues")]
     events: bool,
-    #[command(flatten)]
-    fabric: FabricFlags,
-}
-
-#[derive(Args, Debug)]
-#[command(next_help_heading = "Memory and fabric")]
-struct FabricFlags {
     /// Take the rings from the kernel's pool of 2 MiB pages
-    #[arg(long)]
+    #[arg(long, help_heading = "Queues")]
     huge_pages: bool,
-    /// Register the rings with relaxed PCIe ordering
-    #[arg(long)]
-    relaxed_ordering: bool,
-    /// The path MTU, 256 to 4096; connects directly
-    #[arg(long, value_parser = values::small_size, value_name = "BYTES")]
-    mtu: Option<u32>,
-    /// 0 to 15; connects directly
-    #[arg(long, value_name = "N")]
-    service_level: Option<u8>,
-    /// The whole byte: DSCP times four, plus ECN
-    #[arg(long, value_name = "N")]
-    traffic_class: Option<u8>,
-    /// An index into the port's P_Key table; connects directly
-    #[arg(long, value_name = "N")]
-    pkey_index: Option<u16>,
-    /// Wait 4.096 us times two to this power for an acknowledgement
-    #[arg(long, value_name = "N")]
-    qp_timeout: Option<u8>,
-    /// How often the NIC sends again, 0 to 7 [default: 6]
-    #[arg(long, value_name = "N")]
-    retries: Option<u8>,
 }
 
 impl TransferFlags {
@@ -227,38 +199,18 @@ impl TransferFlags {
 }
 
 impl TestFlags for TransferFlags {
-    fn test(&self, _: &Output) -> Test {
+    fn test(&self, _: &Output, tuning: &Tuning) -> Test {
         // A datagram is at most one packet, and the smallest MTU of RoCE is this.
         let sizes = if self.qp_type == Service::Ud {
-            vec![self.fabric.mtu.unwrap_or(1024).into()]
+            vec![tuning.mtu.unwrap_or(1024).into()]
         } else {
             Transfer::default().sizes
         };
         Test::Bandwidth(self.transfer(Transfer { sizes, ..Transfer::default() }))
     }
 
-    fn tuning(&self) -> Tuning {
-        let FabricFlags {
-            huge_pages,
-            relaxed_ordering,
-            mtu,
-            service_level,
-            traffic_class,
-            pkey_index,
-            qp_timeout,
-            retries,
-        } = self.fabric;
-        let backing = if huge_pages { Backing::HugePages } else { Backing::Pages };
-        Tuning {
-            backing,
-            relaxed_ordering,
-            mtu,
-            service_level,
-            traffic_class,
-            pkey_index,
-            qp_timeout,
-            retries,
-        }
+    fn backing(&self) -> Backing {
+        if self.huge_pages { Backing::HugePages } else { Backing::Pages }
     }
 }
 
@@ -282,7 +234,7 @@ pub struct LatencyFlags {
 }
 
 impl TestFlags for LatencyFlags {
-    fn test(&self, _: &Output) -> Test {
+    fn test(&self, _: &Output, _: &Tuning) -> Test {
         Test::Latency(Latency {
             transfer: self.transfer.transfer(Latency::default().transfer),
             rates: self.rate.clone().unwrap_or_default().0,
@@ -292,8 +244,8 @@ impl TestFlags for LatencyFlags {
         })
     }
 
-    fn tuning(&self) -> Tuning {
-        self.transfer.tuning()
+    fn backing(&self) -> Backing {
+        self.transfer.backing()
     }
 
     fn histogram_log(&self) -> Option<PathBuf> {
@@ -331,7 +283,7 @@ pub struct ChurnFlags {
 }
 
 impl TestFlags for ChurnFlags {
-    fn test(&self, _: &Output) -> Test {
+    fn test(&self, _: &Output, _: &Tuning) -> Test {
         let Self { parallel, hold, rebind_every, close, size, .. } = *self;
         let amount = Length { count: self.conns, duration: self.duration }.or(Churn::default().amount);
         Test::Churn(Churn { amount, size, parallel, hold, rebind_every, close })
@@ -361,7 +313,7 @@ pub struct TransactionFlags {
 }
 
 impl TestFlags for TransactionFlags {
-    fn test(&self, _: &Output) -> Test {
+    fn test(&self, _: &Output, _: &Tuning) -> Test {
         let amount = Length { count: self.count, duration: self.duration }.or(Transaction::default().amount);
         Test::Transaction(Transaction {
             steps: self.ops.0.clone(),

@@ -49,6 +49,12 @@ pub struct RpingArgs {
     /// In stock rping, makes the QP by hand; the wire is the same, and so it changes nothing here
     #[arg(short = 'q')]
     own_qp: bool,
+    /// The whole byte: DSCP times four, plus ECN
+    #[arg(long, value_name = "N")]
+    traffic_class: Option<u8>,
+    /// Known only so that they can be refused with the reason.
+    #[arg(long = "mtu", aliases = ["service-level", "pkey-index"], hide = true)]
+    not_for_rdma_cm: Option<String>,
     /// The longest time without progress
     #[arg(long, default_value = "10s", value_parser = units::parse_time, value_name = "TIME")]
     timeout: Duration,
@@ -59,6 +65,11 @@ pub struct RpingArgs {
 
 impl RpingArgs {
     pub fn options(&self) -> Result<Options, Problem> {
+        if self.not_for_rdma_cm.is_some() {
+            return Err(Problem::usage(
+                "rping connects through rdma_cm, which has no setting for --mtu, --service-level or --pkey-index: use `rbench ping`",
+            ));
+        }
         let options = Options {
             role: self.server.then_some(Side::Server).or(self.client.then_some(Side::Client)),
             address: self.address.clone(),
@@ -68,7 +79,7 @@ impl RpingArgs {
             count: self.count,
             shows_data: self.verbose,
             is_persistent: self.persistent,
-            traffic_class: None,
+            traffic_class: self.traffic_class,
             timeout: self.timeout,
         };
         let options = options.with_krping_string(self.krping.as_deref().unwrap_or_default());

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use rbench_bench::qualify::Coverage;
+use rbench_bench::{ports::PortSelection, qualify::Coverage};
 
 use super::{MarkFlags, Output, Path, marks::Series, values};
+use crate::exit::Problem;
 
 #[derive(Args, Debug)]
 pub struct QualifyArgs {
@@ -15,9 +16,12 @@ pub struct QualifyArgs {
     /// Check the profile and print it, to start one of your own from; nothing runs
     #[arg(long, value_name = "NAME|FILE")]
     pub print_profile: Option<Option<PathBuf>>,
-    /// Qualify every active port of this host, one after another
+    /// Qualify every active port of this host, or those that --device lists, one after another
     #[arg(long, conflicts_with = "server_device")]
     all_ports: bool,
+    /// With --all-ports: fail a host that has fewer ports; without --device, only its fastest count
+    #[arg(long, requires = "all_ports", value_parser = clap::value_parser!(u16).range(1..), value_name = "N")]
+    expect_ports: Option<u16>,
     /// With --all-ports: run each test on all of them at the same time
     #[arg(long, requires = "all_ports")]
     at_once: bool,
@@ -30,6 +34,14 @@ pub struct QualifyArgs {
 }
 
 impl QualifyArgs {
+    /// Call it before any plan is made.
+    pub fn take_ports(&mut self) -> Result<PortSelection, Problem> {
+        if self.all_ports {
+            return self.path.flags.take_ports(self.expect_ports);
+        }
+        self.path.flags.refuse_a_list().map(|()| PortSelection::default())
+    }
+
     pub fn coverage(&self) -> Coverage {
         match (self.all_ports, self.at_once) {
             (false, _) => Coverage::OnePort,

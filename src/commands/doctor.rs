@@ -4,7 +4,7 @@ use rbench_bench::{
     doctor::{Diagnosis, Machine, examine_path},
     plan::{Ping, Test},
 };
-use rbench_transports::Fabric;
+use rbench_transports::{Fabric, Tuning};
 
 use crate::{
     args::{Output, Path},
@@ -18,7 +18,7 @@ pub fn run(path: &Path, output: &Output) -> Outcome {
     // A path over tcp or shm owes nothing to this host's RDMA.
     let own =
         if plan.path.transport.is_none_or(Fabric::is_rdma) { Machine::this().examine() } else { Vec::new() };
-    let diagnosis = if path.host.is_some() || plan.path.names_a_path() {
+    let diagnosis = if path.host.is_some() || plan.path.names_a_path() || plan.tuning != Tuning::default() {
         examine_path(&path.client()?, &plan, own)
     } else {
         Diagnosis::new(own)

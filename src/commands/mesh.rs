@@ -21,7 +21,7 @@ use crate::{
     progress::Progress,
 };
 
-pub fn run(args: &MeshArgs) -> Outcome {
+pub fn run(mut args: MeshArgs) -> Outcome {
     let (survey, launch) = args.order()?;
     let mut results = Results::new(&args.output)?;
     let bad_hosts = args.bad_hosts.as_deref().map(OutputFile::check).transpose()?;

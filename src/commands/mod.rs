@@ -18,8 +18,8 @@ use crate::{args::Command, console, exit::Outcome, render};
 pub fn run(command: Command) -> Outcome {
     match command {
         Command::Server(args) => server::serve(&args),
-        Command::Qualify(args) => qualify::run(&args),
-        Command::Mesh(args) => mesh::run(&args),
+        Command::Qualify(args) => qualify::run(args),
+        Command::Mesh(args) => mesh::run(args),
         Command::Report(args) => saved::report(&args),
         Command::Compare(args) => saved::compare(&args),
         Command::Rping(args) => rping::run(args),

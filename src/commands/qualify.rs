@@ -2,6 +2,7 @@
 
 use rbench_bench::{
     client::Client,
+    ports::PortSelection,
     qualify::{Milestone, Step, Suite},
 };
 
@@ -14,13 +15,14 @@ use crate::{
     progress::Progress,
 };
 
-pub fn run(args: &QualifyArgs) -> Outcome {
+pub fn run(mut args: QualifyArgs) -> Outcome {
     if let Some(named) = &args.print_profile {
         let text = Profile::load(named.as_ref().unwrap_or(&args.profile))?.source.text;
         let lines: Vec<_> = text.trim_end().lines().map(|line| line.replace('\t', "    ")).collect();
         return console::print(lines.join("\n")).map(|()| 0);
     }
     let profile = Profile::load(&args.profile)?;
+    let ports = args.take_ports()?;
     let reroute = |step: &Step| {
         let plan = args.path.reroute(step.plan.clone())?;
         plan.validate().map_err(Problem::usage).map(|()| Step { plan, ..step.clone() })
@@ -37,13 +39,18 @@ pub fn run(args: &QualifyArgs) -> Outcome {
         repeats: args.series.repeat,
         baseline: &baseline,
     };
-    Ok(conduct(&suite, &args.path.client()?, &mut results))
+    Ok(conduct(&suite, &ports, &args.path.client()?, &mut results))
 }
 
 /// Returns the exit status.
-pub(super) fn conduct(suite: &Suite<'_>, client: &Client, results: &mut Results) -> u8 {
+pub(super) fn conduct(
+    suite: &Suite<'_>,
+    ports: &PortSelection,
+    client: &Client,
+    results: &mut Results,
+) -> u8 {
     let mut progress = Progress::new();
-    let result = suite.run(client, &mut |milestone| match milestone {
+    let result = suite.run_on(ports, client, &mut |milestone| match milestone {
         Milestone::Progress { title, fraction } => progress.show(title.into(), fraction),
         Milestone::Result(so_far) => results.save_so_far(so_far),
     });

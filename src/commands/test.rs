@@ -2,6 +2,7 @@
 
 use rbench_bench::{
     Update,
+    ports::PortSelection,
     qualify::{Coverage, Step, Suite},
     units,
 };
@@ -32,7 +33,7 @@ pub fn run(order: Order) -> Outcome {
             repeats: series.repeat,
             baseline: &baseline,
         };
-        return Ok(super::qualify::conduct(&suite, &path.client()?, &mut results));
+        return Ok(super::qualify::conduct(&suite, &PortSelection::default(), &path.client()?, &mut results));
     }
     let mut log = histogram_log.as_deref().map(HistogramLog::create).transpose()?;
     let client = path.client()?;

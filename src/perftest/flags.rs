@@ -19,7 +19,7 @@ pub struct Flags {
     /// The server; without one, this is the server, for one run
     #[arg(value_parser = values::host)]
     pub host: Option<String>,
-    /// This host's device [default: the one on the route]
+    /// This host's device [default: the fastest, or the one whose address is the server's]
     #[arg(short = 'd', long = "ib-dev", value_name = "DEVICE")]
     pub device: Option<String>,
     /// The device's port [default: 1]
@@ -78,11 +78,20 @@ pub struct Flags {
           value_parser = values::one_of([("RC", Service::Rc), ("UC", Service::Uc), ("UD", Service::Ud)]))]
     pub qp_type: Service,
     /// The type of service, which is the traffic class
-    #[arg(short = 'T', long = "tos", value_name = "N")]
+    #[arg(short = 'T', long = "tos", visible_alias = "tclass", value_name = "N")]
     pub traffic_class: Option<u8>,
     /// The service level
     #[arg(short = 'S', long = "sl", default_value_t = 0, value_name = "N")]
     pub service_level: u8,
+    /// An index into the port's P_Key table
+    #[arg(long = "pkey_index", default_value_t = 0, value_name = "N")]
+    pub pkey_index: u16,
+    /// Register memory without relaxed PCIe ordering
+    #[arg(long = "disable_pcie_relaxed")]
+    pub no_relaxed_ordering: bool,
+    /// Use only the classic verbs, such as ibv_post_send
+    #[arg(long = "use_old_post_send")]
+    pub no_fast_paths: bool,
     /// Wait 4 us times two to this power for an acknowledgement
     #[arg(short = 'u', long = "qp-timeout", value_name = "N")]
     pub qp_timeout: Option<u8>,

@@ -52,6 +52,9 @@ impl Flags {
                 service_level: Some(self.service_level).filter(|level| *level > 0),
                 traffic_class: self.traffic_class,
                 qp_timeout: self.qp_timeout,
+                pkey_index: Some(self.pkey_index).filter(|index| *index > 0),
+                no_relaxed_ordering: self.no_relaxed_ordering,
+                no_fast_paths: self.no_fast_paths,
                 ..Tuning::default()
             },
             interval_seconds: PEAK_SECONDS,
@@ -104,6 +107,13 @@ impl Flags {
         if inventory.ports.iter().any(is_meant) {
             return Ok(());
         }
+        if let Some(it) = inventory
+            .unusable
+            .iter()
+            .find(|it| device.as_ref().map_or(inventory.ports.is_empty(), |wish| it.is_meant_by(wish)))
+        {
+            return Err(Problem::unavailable(format!("this host cannot use {}: {}", it.name(), it.why)));
+        }
         let name = device.map_or(String::new(), |name| format!(" {name}"));
         let gid = self.gid_index.map_or(String::new(), |index| format!(" with a GID at index {index}"));
         Err(Problem::unavailable(format!(
@@ -154,6 +164,8 @@ pub fn in_perftest_s_words(message: &str) -> String {
         ("--inline", "-I"),
         ("--service-level", "-S"),
         ("--traffic-class", "-T"),
+        ("--pkey-index", "--pkey_index"),
+        ("--no-fast-paths", "--use_old_post_send"),
         ("--qp-type", "-c"),
         ("--srq", "--use_srq"),
         ("--connect cm", "-R"),

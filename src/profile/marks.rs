@@ -2,19 +2,19 @@
 
 use clap::{Args, Command, FromArgMatches};
 use rbench_bench::{
-    marks::{Mark, Scope},
+    marks::{Mark, Metric, Scope},
     qualify::Step,
     units,
 };
 use rbench_transports::{Fabric, Op};
 
-use super::table::{Mistake, Table, keys_of};
+use super::table::{Entry, Mistake, Table, keys_of};
 use crate::{
     args::{MarkFlags, unfit},
     spelling::nearest,
 };
 
-const SELECTORS: [&str; 4] = ["run", "op", "size", "transport"];
+const SELECTORS: [&str; 5] = ["run", "op", "size", "transport", "optional"];
 
 /// Gives each of `steps` those of the table's marks for which it has a figure.
 pub(super) fn apply(table: &Table<'_>, tests: &[&str], steps: &mut [Step]) -> Result<(), Mistake> {
@@ -26,6 +26,13 @@ pub(super) fn apply(table: &Table<'_>, tests: &[&str], steps: &mut [Step]) -> Re
     let (marks, scope) = (flags.marks(), scope(table)?);
     if marks.is_empty() {
         return Err(table.blame("this table has no pass mark, such as --min-bandwidth or --max-p99"));
+    }
+    if let Some(entry) =
+        table.get("optional").filter(|_| marks.iter().any(|mark| !matches!(mark.metric, Metric::Counter(_))))
+    {
+        return Err(
+            entry.mistake("only max_counter can be optional: give the other marks a table of their own")
+        );
     }
     let tests = choices(table, "run", tests.iter().map(|test| (*test, *test)).collect())?;
     for mark in marks.into_iter().map(|mark| Mark { scope: scope.clone(), ..mark }) {
@@ -54,7 +61,8 @@ fn scope(table: &Table<'_>) -> Result<Scope, Mistake> {
         }
     }
     let ops = choices(table, "op", Op::ALL.map(|op| (op.name(), op)).to_vec())?;
-    Ok(Scope { ops, sizes, transports: choices(table, "transport", transports)?.concat() })
+    let is_optional = table.get("optional").map_or(Ok(false), Entry::switch)?;
+    Ok(Scope { ops, sizes, transports: choices(table, "transport", transports)?.concat(), is_optional })
 }
 
 /// What the names under `key` stand for.

@@ -31,8 +31,9 @@ const COMMAND_LINE_ONLY: [&str; 12] = [
 ];
 /// A list of these is one run's sweep. Any other list gives a run for each item.
 const SWEEPS: [&str; 5] = ["size", "rate", "only", "cores", "server_cores"];
-/// A test's own one of these replaces the default of any.
-const AMOUNTS: [&str; 3] = ["count", "conns", "duration"];
+/// A test's own key of one of these lists replaces the default of any.
+const ALTERNATIVES: [&[&str]; 2] =
+    [&["count", "conns", "duration"], &["relaxed_ordering", "no_relaxed_ordering"]];
 
 pub(super) fn all(root: &Table<'_>) -> Result<Vec<Step>, Mistake> {
     let commands = TestCommand::augment_subcommands(Command::new("profile"));
@@ -96,7 +97,9 @@ fn of_test<'a>(
     allow_flags(&table, keys.clone(), &OWN_KEYS)?;
     let is_replaced = |key: &str| {
         table.get(key).is_some()
-            || (AMOUNTS.contains(&key) && AMOUNTS.iter().any(|it| table.get(it).is_some()))
+            || ALTERNATIVES
+                .iter()
+                .any(|keys| keys.contains(&key) && keys.iter().any(|it| table.get(it).is_some()))
     };
     let inherited =
         defaults.entries.iter().filter(|entry| keys.contains(&entry.key) && !is_replaced(&entry.key));

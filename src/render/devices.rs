@@ -2,7 +2,7 @@
 
 use rbench_transports::{
     Fabric,
-    host::{Inventory, Port},
+    host::{Hardware, Inventory, Port},
 };
 use serde::Serialize;
 
@@ -13,25 +13,32 @@ struct Entry<'a> {
     #[serde(flatten)]
     port: &'a Port,
     transports: Vec<Fabric>,
+    hardware: Option<&'a Hardware>,
 }
 
 pub fn document(inventory: &Inventory) -> impl Serialize {
-    let ports: Vec<_> =
-        inventory.ports.iter().map(|port| Entry { port, transports: port.fabrics() }).collect();
+    let ports: Vec<_> = inventory
+        .ports
+        .iter()
+        .map(|port| Entry { port, transports: port.fabrics(), hardware: inventory.hardware_of(port) })
+        .collect();
     serde_json::json!({
         "schema": rbench_bench::report::SCHEMA,
         "test": "devices",
         "host": inventory.host,
         "ports": ports,
+        "unusable": inventory.unusable,
         "problems": inventory.problems,
         "other_transports": [Fabric::Shm, Fabric::Tcp],
     })
 }
 
 pub fn text(inventory: &Inventory) -> String {
-    let mut parts: Vec<_> = inventory.ports.iter().map(port).collect();
+    let mut parts: Vec<_> = inventory.ports.iter().map(|it| port(it, inventory.hardware_of(it))).collect();
+    let unusable = inventory.unusable.iter().map(|it| format!("{}  cannot be used: {}", it.name(), it.why));
+    parts.extend(Some(join(unusable, "\n")).filter(|lines| !lines.is_empty()));
     parts.extend(inventory.problems.iter().map(|problem| format!("problem: {problem}")));
-    if inventory.ports.is_empty() {
+    if inventory.ports.is_empty() && inventory.unusable.is_empty() {
         parts.push(format!(
             "{} has no RDMA device; `rbench doctor` says why, and how to make a soft one.",
             inventory.host
@@ -41,7 +48,7 @@ pub fn text(inventory: &Inventory) -> String {
     parts.join("\n\n")
 }
 
-fn port(port: &Port) -> String {
+fn port(port: &Port, hardware: Option<&Hardware>) -> String {
     let facts = [
         port.state.clone(),
         cell(port.rate_gbit, |rate| format!("{rate} Gbit/s")),
@@ -59,6 +66,18 @@ fn port(port: &Port) -> String {
         .cm_fabric
         .map_or("rdma_cm cannot use this port".into(), |fabric| format!("rdma_cm gives {fabric}"));
     let mut rows = vec![row(["  transports", &format!("{} ({by_cm})", join(port.fabrics(), ", "))])];
+    if let Some(Hardware { pci_address: Some(address), pcie, .. }) = hardware {
+        let links: String = pcie
+            .iter()
+            .map(|link| format!(", {}{}", if link.is_uplink { "uplink " } else { "" }, link.current))
+            .collect();
+        rows.push(row(["  PCI", &format!("{address}{links}")]));
+    }
+    rows.extend(hardware.and_then(|hardware| hardware.bond.as_ref()).map(|bond| {
+        let members =
+            bond.members.iter().map(|it| format!("{} {}", it.name, if it.is_up { "up" } else { "down" }));
+        row(["  bond", &format!("{} ({}): {}", bond.name, bond.mode, join(members, ", "))])
+    }));
     rows.extend(
         port.addresses
             .iter()

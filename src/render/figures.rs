@@ -17,7 +17,8 @@ pub(super) fn all(report: &Report, is_verbose: bool) -> Vec<String> {
     if report.points.iter().any(|point| point.latency_ns.is_some()) {
         parts.push(format!("{}\n{}", table(latency_rows(&report.points), 1), latency_legend(&report.points)));
     } else if !report.points.is_empty() {
-        parts.push(table(rate_rows(&report.points), 1));
+        let legend = cell(ceiling(report), |ceiling| format!("\n{}", super::one_line(&ceiling)));
+        parts.push(table(rate_rows(&report.points), 1) + &legend);
     }
     let loads: Vec<_> = report.points.iter().filter_map(|point| point.load.as_deref().cloned()).collect();
     if !loads.is_empty() {
@@ -40,6 +41,18 @@ pub(super) fn all(report: &Report, is_verbose: bool) -> Vec<String> {
     }
     parts.extend(report.connections.as_ref().map(connections));
     parts
+}
+
+/// What the shares of the link refer to, where the report has any.
+pub(super) fn ceiling(report: &Report) -> Option<String> {
+    // The shares in a result from an older rbench are of the nominal rate.
+    let has_ceiling = report.hosts().any(|(_, host)| host.ceiling.is_some());
+    let has_shares = report.points.iter().any(|point| point.link_share.is_some());
+    report
+        .ceiling()
+        .ok()
+        .filter(|_| has_ceiling && has_shares)
+        .map(|ceiling| format!("100% of the link is {ceiling}"))
 }
 
 const PERCENTILE_HEADINGS: [&str; 8] = ["min", "mean", "p50", "p90", "p99", "p99.9", "p99.99", "max"];

@@ -58,9 +58,10 @@ pub(super) fn title(mesh: &Mesh) -> String {
         }
     };
     format!(
-        "{} hosts, {pattern}{}",
+        "{} hosts, {pattern}{}{}",
         mesh.hosts.len(),
-        cell(mesh.profile.as_ref(), |it| format!(", profile {}", it.name))
+        cell(mesh.profile.as_ref(), |it| format!(", profile {}", it.name)),
+        cell(report::classes(mesh.plan.steps.iter().map(|step| &step.plan)), |class| format!("; {class}"))
     )
 }
 

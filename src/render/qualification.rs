@@ -8,7 +8,7 @@ use rbench_bench::{
     units::{count, rough_bytes},
 };
 
-use super::{cell, join, one_line, paragraphs, report, row, table};
+use super::{cell, distinct, figures, join, one_line, paragraphs, report, row, table};
 
 pub fn text(suite: &Qualification, is_verbose: bool) -> String {
     let equipment = suite.environment.iter().map(|it| {
@@ -19,7 +19,9 @@ pub fn text(suite: &Qualification, is_verbose: bool) -> String {
             .map(|(name, value)| format!("{name} {value}"));
         row([&format!("  {}", it.side), &it.host, &join(facts, ", ")])
     });
-    let heading = format!("rbench {}\n{}", one_line(&title(suite)), table(equipment.collect(), 3));
+    let ports: String =
+        path_notes(&suite.runs).iter().map(|line| format!("\n  {}", one_line(line))).collect();
+    let heading = format!("rbench {}\n{}{ports}", one_line(&title(suite)), table(equipment.collect(), 3));
     let failures = failures(suite).into_iter().map(|(name, lines)| {
         format!(
             "FAIL  {}\n      {}",
@@ -44,15 +46,22 @@ pub fn text(suite: &Qualification, is_verbose: bool) -> String {
     let summary = [
         join(failures, "\n"),
         report::checks(&others),
-        join(advice, "\n"),
+        join(distinct(advice), "\n"),
         report::warnings(&suite.warnings),
         format!("{}: {}", suite.verdict.name().to_uppercase(), one_line(&tally(suite))),
     ];
     paragraphs([heading.trim_end().to_owned()].into_iter().chain(details).chain(summary))
 }
 
+/// Which ports were chosen and why, and what limits them.
+pub(super) fn path_notes(runs: &[Report]) -> Vec<String> {
+    distinct(runs.iter().filter_map(report::choice_of_ports).chain(runs.iter().filter_map(figures::ceiling)))
+}
+
 pub(super) fn title(suite: &Qualification) -> String {
-    format!("{}{}", suite.test, cell(suite.profile.as_ref(), |profile| format!(", profile {}", profile.name)))
+    let profile = cell(suite.profile.as_ref(), |profile| format!(", profile {}", profile.name));
+    let class = cell(report::classes(suite.runs.iter().map(|run| &run.plan)), |class| format!("; {class}"));
+    format!("{}{profile}{class}", suite.test)
 }
 
 /// Each examination or run that failed, with what failed and any remedy. Those that failed alike share an entry.
@@ -134,9 +143,14 @@ pub(super) fn highlight(run: &Report) -> String {
             format!("{} checks held, {} skipped", held(Status::Pass), held(Status::Skip))
         }),
         join(
-            run.marks
-                .iter()
-                .filter_map(|it| Some(format!("{} is not for {}", it.mark.metric.mark_name(), it.not_for?))),
+            run.marks.iter().filter_map(|it| match it.not_for {
+                Some(transport) => Some(format!("{} is not for {transport}", it.mark.metric.mark_name())),
+                None => it
+                    .readings
+                    .iter()
+                    .any(|it| it.is_waived)
+                    .then(|| format!("{} was not checked", it.mark.metric.mark_name())),
+            }),
             "; ",
         ),
     ];

@@ -1,12 +1,12 @@
 //! A report as text: the path, the figures, the warnings, the checks, and last the verdict.
 
 use rbench_bench::{
-    Failure, Report, Side,
+    Failure, Plan, Report, Side,
     plan::Test,
     report::{Check, Host, Status, Verdict, Warning},
 };
 
-use super::{cell, figures, join, one_line, paragraphs, row, table};
+use super::{cell, distinct, figures, join, one_line, paragraphs, row, table};
 
 pub fn text(report: &Report, is_verbose: bool) -> String {
     let mut parts = vec![heading(report, is_verbose)];
@@ -76,11 +76,29 @@ fn heading(report: &Report, is_verbose: bool) -> String {
     if let Test::Transaction(it) = &plan.test {
         heading += &format!("{}: {}", many(it.qps, "endpoints a thread"), join(&it.steps, " "));
     }
+    heading += &cell(classes([plan]), |class| format!("; {class}"));
     let hosts = report
         .hosts()
         .filter(|(_, host)| !host.cores.is_empty())
         .map(|(side, host)| host_row(side, host, is_verbose));
-    format!("{}\n{}", one_line(&heading), table(hosts.collect(), 3)).trim_end().to_owned()
+    let lines = [
+        one_line(&heading),
+        table(hosts.collect(), 3),
+        cell(choice_of_ports(report), |it| format!("  {}", one_line(&it))),
+    ];
+    join(lines.iter().filter(|line| !line.is_empty()), "\n").trim_end().to_owned()
+}
+
+/// Such as `traffic class 106, MTU 1024`: the settings that any of `plans` has.
+pub(super) fn classes<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Option<String> {
+    let settings = distinct(plans.into_iter().flat_map(|plan| plan.tuning.describe_class()));
+    (!settings.is_empty()).then(|| settings.join(", "))
+}
+
+/// The two ports, and why they were chosen. A loopback has its warning instead.
+pub(super) fn choice_of_ports(report: &Report) -> Option<String> {
+    let pairing = report.pairing.as_ref().filter(|pairing| !pairing.is_loopback)?;
+    Some(format!("from {} to {}: {}", pairing.client, pairing.server, pairing.reason))
 }
 
 fn host_row(side: Side, host: &Host, is_verbose: bool) -> Vec<String> {
@@ -97,9 +115,22 @@ fn host_row(side: Side, host: &Host, is_verbose: bool) -> Vec<String> {
         cell(gid, |(index, value, fabric)| format!("GID {index} {value} {fabric}")),
         cell(link.and_then(|link| link.address).filter(|_| gid.is_none()), |address| address.to_string()),
         cell(link.and_then(|link| link.mtu).or(nic.map(|nic| nic.mtu)), |mtu| format!("MTU {mtu}")),
+        cell(link.and_then(|link| link.traffic_class).filter(|it| *it > 0), |class| {
+            format!("traffic class {class}")
+        }),
+        cell(link.and_then(|link| link.service_level).filter(|it| *it > 0), |level| format!("SL {level}")),
+        cell(link.and_then(|link| link.pkey_index).filter(|it| *it > 0), |index| {
+            format!("P_Key index {index}")
+        }),
         cell(link.and_then(|link| link.read_depth), |depth| format!("read depth {depth}")),
         format!("core{} {}", if cores.len() > 1 { "s" } else { "" }, join(cores, ",")),
         cell(link.filter(|_| is_verbose), |link| link.fast_paths.join(", ")),
+        cell(link.filter(|link| is_verbose && link.relaxed_ordering == Some(true)), |_| {
+            "relaxed ordering".into()
+        }),
+        cell(link.filter(|link| is_verbose && link.is_read_back == Some(false)), |_| {
+            "as requested, not read back".into()
+        }),
         cell(host.clock.as_ref().filter(|_| is_verbose), |clock| {
             format!("clock {} at {:.0} ns a reading", clock.name, clock.cost_ns)
         }),

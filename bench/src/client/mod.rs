@@ -1,8 +1,10 @@
 //! The side that asks for a run, and gets its report.
 
+mod pairing;
+
 use std::{
     fmt, io,
-    net::{TcpStream, ToSocketAddrs},
+    net::{IpAddr, TcpStream, ToSocketAddrs},
     os::{
         fd::OwnedFd,
         unix::{net::UnixStream, process::CommandExt},
@@ -16,14 +18,15 @@ use std::{
 
 use rbench_transports::{
     Context, Error, Fabric, Result,
-    host::{Inventory, Port},
-    route::Offer,
+    host::Inventory,
+    route::{self, Candidates, Offer},
 };
 
+use self::pairing::Pairings;
 use crate::{
     Bare, Failure, Interrupt, Layer, Plan, Report, Side, Token, Update,
     audit::Tenancy,
-    control::{self, Channel, Proposal, Welcome},
+    control::{self, Channel, Choice, Features, Proposal, Welcome},
     driver::{Cores, Session},
 };
 
@@ -54,13 +57,23 @@ impl fmt::Display for Target {
     }
 }
 
-/// Clones share their cores, so runs at the same time keep out of each other's way.
+/// Clones share their cores, so runs at the same time keep out of each other's way. They also keep
+/// to the ports that their first run with the same [`route::Wishes`] took.
 #[derive(Clone, Debug)]
 pub struct Client {
     pub target: Target,
     pub token: Option<Token>,
     pub interrupt: Interrupt,
     cores: Arc<Cores>,
+    pairings: Arc<Pairings>,
+    /// The target's address stands for its name, and so chooses no port.
+    is_address_looked_up: bool,
+}
+
+enum Agreement {
+    Run(Box<Session>, Option<Embedded>),
+    /// The ports are only a guess so far.
+    Postponed(Box<Candidates>),
 }
 
 fn own(error: Error) -> Failure {
@@ -69,7 +82,19 @@ fn own(error: Error) -> Failure {
 
 impl Client {
     pub fn new(target: Target, token: Option<Token>, interrupt: Interrupt) -> Self {
-        Self { target, token, interrupt, cores: Arc::default() }
+        Self {
+            target,
+            token,
+            interrupt,
+            cores: Arc::default(),
+            pairings: Arc::default(),
+            is_address_looked_up: false,
+        }
+    }
+
+    /// For a target that the user gave by name, and whose address is known already.
+    pub(crate) fn with_address_looked_up(self, is_address_looked_up: bool) -> Self {
+        Self { is_address_looked_up, ..self }
     }
 
     /// Always ends, and always in a report.
@@ -79,13 +104,31 @@ impl Client {
 
     pub fn run_through(&self, layer: &impl Layer, plan: &Plan, observer: &mut dyn FnMut(Update)) -> Report {
         let _tenancy = Tenancy::begin();
+        self.run_as(layer, plan, false, observer)
+    }
+
+    fn run_as(
+        &self,
+        layer: &impl Layer,
+        plan: &Plan,
+        is_probe: bool,
+        observer: &mut dyn FnMut(Update),
+    ) -> Report {
         let (client, wanted) = (self.clone(), plan.clone());
         let agreed = (plan.validate().map_err(|message| own(Error::unavailable("check the plan", message))))
             .and_then(|()| {
-                self.within(plan.timeout(), move |deadline| client.agree(wanted, deadline)).map_err(own)?
+                self.within(plan.timeout(), move |deadline| client.agree(wanted, is_probe, deadline))
+                    .map_err(own)?
             });
         match agreed {
-            Ok((session, _embedded)) => session.run(layer, &self.interrupt, observer),
+            Ok(Agreement::Run(session, _embedded)) => session.run(layer, &self.interrupt, observer),
+            // A probe names both ports, and the second attempt has them, so neither is postponed.
+            Ok(Agreement::Postponed(candidates)) => {
+                let proven =
+                    pairing::prove(&candidates, plan, |probe| self.run_as(layer, probe, true, &mut |_| {}));
+                self.pairings.keep(&self.target, &plan.path, proven);
+                self.run_as(layer, plan, false, observer)
+            }
             Err(_) if self.interrupt.is_raised() => Report::interrupted_before_start(plan.clone()),
             Err(failure) => Report::unstarted(plan.clone(), failure),
         }
@@ -112,8 +155,9 @@ impl Client {
             .with_hint("check name resolution, and that `rbench devices` answers on this host"))
     }
 
-    fn agree(&self, mut plan: Plan, deadline: Instant) -> Result<(Session, Option<Embedded>), Failure> {
+    fn agree(&self, mut plan: Plan, is_probe: bool, deadline: Instant) -> Result<Agreement, Failure> {
         let inventory = inventory_for(&plan);
+        let wishes = plan.path.clone();
         let (socket, embedded) = match &self.target {
             Target::Host { name, port } => (self.reach(name, *port, deadline).map_err(own)?.into(), None),
             Target::Embedded(program) => {
@@ -123,21 +167,48 @@ impl Client {
         };
         let channel =
             Arc::new(Channel::new(socket).or_unavailable("set up the control channel").map_err(own)?);
-        let proposal = Proposal { plan, offer: Offer { inventory, control: channel.local_address() } };
-        let Welcome { offer, key } = control::introduce(&channel, &proposal, self.token.as_ref(), deadline)?;
+        let offer = Offer { inventory, control: channel.local_address() };
+        let proposal = Proposal { plan, offer, features: Features::ours(), is_probe };
+        let Welcome { offer, key, features } =
+            control::introduce(&channel, &proposal, self.token.as_ref(), deadline)?;
+        let mut pairing = None;
+        if features.has(Features::PAIRING) {
+            pairing = self.pairings.get(&self.target, &wishes);
+            // If no ports fit, both sides find that out again when they choose the route.
+            match pairing.is_none().then(|| self.candidates(&proposal, &offer)).flatten() {
+                Some(guess) if !guess.others.is_empty() => {
+                    control::send_choice(&channel, &Choice::Withdraw, deadline).map_err(own)?;
+                    return Ok(Agreement::Postponed(Box::new(guess)));
+                }
+                Some(certain) => {
+                    self.pairings.keep(&self.target, &wishes, certain.first.clone());
+                    pairing = Some(certain.first);
+                }
+                None => {}
+            }
+            control::send_choice(&channel, &Choice::Run(pairing.clone()), deadline).map_err(own)?;
+        }
         let session = Session {
             side: Side::Client,
             plan: proposal.plan,
             key,
             client: proposal.offer,
             server: offer,
+            pairing,
             channel,
             frame_bytes: Channel::FRAME_BYTES,
             cores: Arc::clone(&self.cores),
             quota: None,
             program: None,
         };
-        Ok((session, embedded))
+        Ok(Agreement::Run(Box::new(session), embedded))
+    }
+
+    fn candidates(&self, Proposal { plan, offer, .. }: &Proposal, server: &Offer) -> Option<Candidates> {
+        let is_address = |name: &str| name.split('%').next().is_some_and(|ip| ip.parse::<IpAddr>().is_ok());
+        let is_typed = !self.is_address_looked_up
+            && matches!(&self.target, Target::Host { name, .. } if is_address(name));
+        route::candidates(&plan.path, plan.demand(), offer, server, is_typed).ok().flatten()
     }
 
     fn reach(&self, name: &str, port: u16, deadline: Instant) -> Result<TcpStream> {
@@ -184,7 +255,7 @@ pub(crate) fn inventory_for(plan: &Plan) -> Inventory {
 }
 
 fn adapt_to_embedded(plan: &mut Plan, inventory: &Inventory) {
-    if !plan.path.names_a_path() && !inventory.ports.iter().any(Port::is_active) {
+    if !plan.path.names_a_path() && !inventory.has_active_port() {
         plan.path.transport = Some(Fabric::Shm);
     }
     // The server takes the cores of the list that the client's workers leave over.

@@ -66,6 +66,8 @@ fn settings(run: &Report) -> Facts {
         ];
         settings
             .extend(numbers.into_iter().filter_map(|(key, value)| Some((key.into(), value?.to_string()))));
+        // The plan says only whether it was asked for by name.
+        settings.extend(link.relaxed_ordering.map(|is_on| ("relaxed_ordering".into(), is_on.to_string())));
         settings.insert("fast_paths".into(), format!("[{}]", link.fast_paths.join(",")));
     }
     settings

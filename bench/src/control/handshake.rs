@@ -4,7 +4,7 @@
 //! both    the preamble: "RBENCH" and the protocol's version
 //! server  a challenge, or none if it is open      client  its proof
 //! server  admitted, or why not                    client  the proposal
-//! server  the welcome, or why not
+//! server  the welcome, or why not                 client  its choice of ports, if both have `PAIRING`
 //! ```
 
 use std::{
@@ -12,7 +12,10 @@ use std::{
     time::Instant,
 };
 
-use rbench_transports::{Cause, Error, Result, route::Offer};
+use rbench_transports::{
+    Cause, Error, Result,
+    route::{Offer, Pairing},
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Channel, Token, unguessable};
@@ -29,6 +32,11 @@ const PROPOSAL_BYTES: u32 = 1 << 20;
 pub(crate) struct Proposal {
     pub plan: Plan,
     pub offer: Offer,
+    #[serde(default)]
+    pub features: Features,
+    /// The run only proves a choice of ports, so the server neither logs nor counts it.
+    #[serde(default)]
+    pub is_probe: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,6 +44,47 @@ pub(crate) struct Welcome {
     pub offer: Offer,
     /// Ties data connections to this run, and seeds its test patterns.
     pub key: [u8; 16],
+    #[serde(default)]
+    pub features: Features,
+}
+
+/// What a peer can do beyond the first release of the protocol. That one ignores a key of a plan
+/// that it does not know, so it must not be given a plan that depends on one.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Features(Vec<String>);
+
+impl Features {
+    /// The client chooses the ports, and sends a [`Choice`].
+    pub const PAIRING: &str = "pairing";
+    const NO_FAST_PATHS: &str = "--no-fast-paths";
+
+    pub fn ours() -> Self {
+        Self([Self::PAIRING, Self::NO_FAST_PATHS].map(str::to_owned).to_vec())
+    }
+
+    pub fn has(&self, feature: &str) -> bool {
+        self.0.iter().any(|it| it == feature)
+    }
+
+    fn check(&self, plan: &Plan) -> Result<()> {
+        if plan.tuning.no_fast_paths && !self.has(Self::NO_FAST_PATHS) {
+            return Err(Error::unavailable(
+                STEP,
+                format!("the server's rbench is too old for {}", Self::NO_FAST_PATHS),
+            )
+            .with_hint("install the same release of rbench on both hosts"));
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Choice {
+    /// Without a pairing where the transport has no ports, or where none fit.
+    Run(Option<Pairing>),
+    /// The client must first find out which ports reach each other, and will then come again.
+    Withdraw,
 }
 
 /// The server's answers are all of this form.
@@ -55,7 +104,24 @@ pub(crate) fn introduce(
     channel.send(&token.zip(challenge).map(|(token, challenge)| token.prove(&challenge))).map_err(lost)?;
     channel.receive::<Answer<()>>(PROOF_BYTES, Some(deadline)).map_err(lost)??;
     channel.send(proposal).map_err(lost)?;
-    channel.receive(PROPOSAL_BYTES, Some(deadline)).map_err(lost)?
+    let welcome = channel.receive::<Answer<Welcome>>(PROPOSAL_BYTES, Some(deadline)).map_err(lost)??;
+    welcome.features.check(&proposal.plan).map_err(own)?;
+    Ok(welcome)
+}
+
+pub(crate) fn send_choice(channel: &Channel, choice: &Choice, deadline: Instant) -> Result<()> {
+    channel.send(choice).map_err(|cause| broken(Side::Server, &cause))?;
+    if matches!(choice, Choice::Withdraw) {
+        // The server closes the channel once it has given this client's place back.
+        let _ = channel.reader(Some(deadline)).read(&mut [0]);
+    }
+    Ok(())
+}
+
+pub(crate) fn receive_choice(channel: &Channel, most_bytes: u32, deadline: Instant) -> Result<Choice> {
+    channel
+        .receive(most_bytes.min(PROPOSAL_BYTES), Some(deadline))
+        .map_err(|cause| broken(Side::Client, &cause))
 }
 
 /// The server's part, up to the proposal, which the caller answers.

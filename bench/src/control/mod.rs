@@ -12,7 +12,7 @@ pub(crate) use self::channel::read_frame;
 pub use self::token::Token;
 pub(crate) use self::{
     channel::Channel,
-    handshake::{Proposal, Welcome, admit, introduce},
+    handshake::{Choice, Features, Proposal, Welcome, admit, introduce, receive_choice, send_choice},
     token::unguessable,
 };
 use crate::{Failure, driver::Findings};

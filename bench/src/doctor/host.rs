@@ -4,17 +4,18 @@ use std::collections::BTreeSet;
 
 use rbench_transports::{
     Fabric,
-    host::{Address, Cpu, Inventory, LinkLayer, Port, Sysfs, limits, parse_cpu_list, resources},
+    host::{
+        Address, Cpu, Hardware, Inventory, LinkLayer, Port, Sysfs, WhyUnusable, limits, parse_cpu_list,
+        resources,
+    },
     route::wrong_roce_mode,
 };
 
-use super::Finding;
+use super::{Finding, links::Nic};
 use crate::units::rough_bytes;
 
 /// Enough for the default sweeps. Real applications want no limit at all.
 const ENOUGH_LOCKED_BYTES: u64 = 256 << 20;
-/// What PCIe's packet headers leave of a link, at the usual payload sizes.
-const PCIE_EFFICIENCY: f64 = 0.9;
 /// Makers whose network controllers all have RDMA, with the modules that provide it.
 const RDMA_VENDORS: [(&str, &str); 2] = [("0x15b3", "mlx5_ib or mlx4_ib"), ("0x1425", "iw_cxgb4")];
 
@@ -48,13 +49,19 @@ impl Machine {
         if !in_kernel.is_empty() {
             findings.extend([self.modules(), self.providers(&in_kernel)]);
         }
-        for port in &self.inventory.ports {
+        findings.extend(self.unusable_ports());
+        let read = |port| Nic { port, hardware: Hardware::read(&self.sysfs, port) };
+        let nics: Vec<_> = self.inventory.ports.iter().map(read).collect();
+        for nic in &nics {
+            let port = nic.port;
             let of_port = [
                 Some(self.state(port)),
+                nic.link_rate(&nics),
+                nic.bond(),
                 subnet_manager(port),
-                addresses(port),
+                self.addresses(port),
                 roce_mode(port),
-                self.pcie(port),
+                Some(nic.pcie(&nics)),
                 self.numa(port),
                 self.iwpmd(port),
             ];
@@ -68,6 +75,7 @@ impl Machine {
         let names: BTreeSet<_> = in_kernel
             .iter()
             .chain(self.inventory.ports.iter().map(|port| &port.name.device))
+            .chain(self.inventory.unusable.iter().map(|it| &it.device))
             .cloned()
             .collect();
         if !names.is_empty() {
@@ -116,18 +124,69 @@ impl Machine {
         }
     }
 
-    fn providers(&self, in_kernel: &[String]) -> Finding {
-        let is_usable = |name: &&String| self.inventory.ports.iter().any(|port| port.name.device == **name);
-        let unusable: Vec<_> = in_kernel.iter().filter(|name| !is_usable(name)).cloned().collect();
-        if unusable.is_empty() {
-            return Finding::pass("providers", "libibverbs opens every device");
-        }
-        let causes: String = self.inventory.problems.iter().map(|problem| format!("; {problem}")).collect();
-        let hint = "install the providers (Debian: ibverbs-providers), and check that this user or container may open /dev/infiniband/*";
-        Finding::fail("providers", format!("libibverbs cannot use {}{causes}", unusable.join(", ")), hint)
+    /// A fault of one port or device fails the host only if no other can be used: many cards have
+    /// only one port cabled, and a container sees devices that are not its own.
+    fn judge_unless(is_another_usable: bool, name: &str, detail: String, hint: &str) -> Finding {
+        if is_another_usable { Finding::warn(name, detail, hint) } else { Finding::fail(name, detail, hint) }
     }
 
-    /// A port that is down matters less beside one that is up: many cards have only one cabled.
+    fn providers(&self, in_kernel: &[String]) -> Finding {
+        let Inventory { ports, unusable, problems, .. } = &self.inventory;
+        let because = |name: &str| unusable.iter().find(|it| it.device == name).map(|it| it.why);
+        let is_opened = |name: &&String| {
+            ports.iter().any(|port| port.name.device == **name)
+                || unusable.iter().any(|it| it.device == **name && it.port.is_some())
+        };
+        let (opened, others): (Vec<_>, Vec<_>) = in_kernel.iter().partition(is_opened);
+        let named =
+            |why| Vec::from_iter(others.iter().filter(|name| because(name) == why).map(|name| name.as_str()));
+        let (broken, withheld) = (named(None), named(Some(WhyUnusable::NoDeviceNode)));
+        let not_given = format!("/dev/infiniband has no node for {}", withheld.join(", "));
+        if !broken.is_empty() {
+            let causes: String = problems.iter().map(|problem| format!("; {problem}")).collect();
+            let hint = "install the providers (Debian: ibverbs-providers), and check that this user or container may open /dev/infiniband/*";
+            Self::judge_unless(
+                !opened.is_empty(),
+                "providers",
+                format!("libibverbs cannot use {}{causes}", broken.join(", ")),
+                hint,
+            )
+        } else if withheld.is_empty() {
+            Finding::pass("providers", "libibverbs opens every device")
+        } else if opened.is_empty() {
+            Finding::fail(
+                "providers",
+                not_given,
+                "in a container, pass a device in, as with `--device /dev/infiniband`",
+            )
+        } else {
+            Finding::pass(
+                "providers",
+                format!("libibverbs opens every device that it was given; {not_given}"),
+            )
+        }
+    }
+
+    fn unusable_ports(&self) -> impl Iterator<Item = Finding> {
+        let has_other = !self.inventory.ports.is_empty();
+        self.inventory.unusable.iter().filter_map(move |it| {
+            let finding = match it.why {
+                WhyUnusable::NoRcQps => {
+                    let hint = "every test of rbench needs an RC QP, so none can run on this device";
+                    Self::judge_unless(has_other, "qp_types", it.why.to_string(), hint)
+                }
+                WhyUnusable::NoGidTable if has_other => Finding::skip("gids", it.why.to_string()),
+                WhyUnusable::NoGidTable => Finding::fail(
+                    "gids",
+                    it.why.to_string(),
+                    "turn RoCE on, as with `devlink dev param set ... name enable_roce`",
+                ),
+                _ => return None,
+            };
+            Some(finding.about(it.name()))
+        })
+    }
+
     fn state(&self, port: &Port) -> Finding {
         if port.is_active() {
             let rate = port.rate_gbit.map_or(String::new(), |rate| format!(" at {rate} Gbit/s"));
@@ -140,38 +199,43 @@ impl Machine {
             ("init", LinkLayer::Iwarp) => "give its interface an IPv4 address",
             _ => "check the cable and the switch port, and bring the interface up with `ip link set ... up`",
         };
-        let judge =
-            if self.inventory.ports.iter().any(Port::is_active) { Finding::warn } else { Finding::fail };
-        judge("port_state", format!("the port is {}", port.state), hint)
+        let is_another_up = self.inventory.ports.iter().any(Port::is_active);
+        Self::judge_unless(is_another_up, "port_state", format!("the port is {}", port.state), hint)
     }
 
-    fn pcie(&self, port: &Port) -> Option<Finding> {
-        let read = |file: &str| {
-            self.sysfs.leading_number::<f64>(&format!("class/infiniband/{}/device/{file}", port.name.device))
-        };
-        let link =
-            |which: &str| read(&format!("{which}_link_speed")).zip(read(&format!("{which}_link_width")));
-        let Some((speed, width)) = link("current").filter(|link| link.1 > 0.0) else {
-            return Some(Finding::skip("pcie", "the device shows no PCIe link"));
-        };
-        // Up to 5 GT/s the line code is 8b/10b, and from 8 GT/s on 128b/130b or better.
-        let gbit = speed * width * if speed < 8.0 { 0.8 } else { 128.0 / 130.0 } * PCIE_EFFICIENCY;
-        let detail = format!("x{width} at {speed} GT/s carries about {gbit:.0} Gbit/s");
-        let best = link("max").filter(|best| best.0 > speed || best.1 > width);
-        let reseat = best.map(|(speed, width)| {
-            format!("the card can do x{width} at {speed} GT/s: reseat it, or move it to a slot that can")
-        });
-        Some(match (port.rate_gbit.filter(|rate| *rate > gbit && port.is_active()), reseat) {
-            (Some(rate), Some(hint)) => {
-                Finding::fail("pcie", format!("{detail}, less than the link's {rate}"), hint)
+    fn addresses(&self, port: &Port) -> Option<Finding> {
+        let is_routable =
+            |it: &&Address| !matches!(it.ip, std::net::IpAddr::V6(ip) if ip.is_unicast_link_local());
+        let listed: Vec<_> = port.addresses.iter().filter(is_routable).map(|it| it.ip.to_string()).collect();
+        let hint = "give its interface an IP address with `ip address add`";
+        port.is_active().then(|| match port.link_layer {
+            LinkLayer::Ethernet if port.gids.is_empty() => {
+                let has_other = self.inventory.ports.iter().any(Port::is_usable);
+                Self::judge_unless(
+                    has_other,
+                    "gids",
+                    "the GID table has no entry of this host's own".into(),
+                    hint,
+                )
             }
-            (Some(rate), None) => Finding::warn(
-                "pcie",
-                format!("{detail}, less than the link's {rate}"),
-                "the card can do no better: expect PCIe's rate",
+            LinkLayer::Ethernet if listed.is_empty() => {
+                Finding::warn("gids", "there are only link-local GIDs", hint)
+            }
+            LinkLayer::Ethernet => {
+                Finding::pass("gids", format!("{} GIDs, for {}", port.gids.len(), listed.join(", ")))
+            }
+            LinkLayer::Iwarp if port.addresses.is_empty() => {
+                Finding::fail("addresses", "rdma_cm has no address here, and iWARP needs one", hint)
+            }
+            LinkLayer::Infiniband if port.cm_fabric.is_none() => Finding::warn(
+                "addresses",
+                "no IPoIB address, so connections go direct and rdma_cm goes untested",
+                format!("load ib_ipoib, and {hint}"),
             ),
-            (None, Some(hint)) => Finding::warn("pcie", format!("{detail}, enough for the link"), hint),
-            (None, None) => Finding::pass("pcie", detail),
+            _ => Finding::pass(
+                "addresses",
+                port.addresses.iter().map(|it| it.ip.to_string()).collect::<Vec<_>>().join(", "),
+            ),
         })
     }
 
@@ -257,34 +321,6 @@ fn subnet_manager(port: &Port) -> Option<Finding> {
             "subnet_manager",
             "none has set this port up",
             "start `opensm` on one host of the fabric, or enable the switch's",
-        ),
-    })
-}
-
-fn addresses(port: &Port) -> Option<Finding> {
-    let is_routable =
-        |it: &&Address| !matches!(it.ip, std::net::IpAddr::V6(ip) if ip.is_unicast_link_local());
-    let listed: Vec<_> = port.addresses.iter().filter(is_routable).map(|it| it.ip.to_string()).collect();
-    let hint = "give its interface an IP address with `ip address add`";
-    port.is_active().then(|| match port.link_layer {
-        LinkLayer::Ethernet if port.gids.is_empty() => Finding::fail("gids", "the GID table is empty", hint),
-        LinkLayer::Ethernet if listed.is_empty() => {
-            Finding::warn("gids", "there are only link-local GIDs", hint)
-        }
-        LinkLayer::Ethernet => {
-            Finding::pass("gids", format!("{} GIDs, for {}", port.gids.len(), listed.join(", ")))
-        }
-        LinkLayer::Iwarp if port.addresses.is_empty() => {
-            Finding::fail("addresses", "rdma_cm has no address here, and iWARP needs one", hint)
-        }
-        LinkLayer::Infiniband if port.cm_fabric.is_none() => Finding::warn(
-            "addresses",
-            "no IPoIB address, so connections go direct and rdma_cm goes untested",
-            format!("load ib_ipoib, and {hint}"),
-        ),
-        _ => Finding::pass(
-            "addresses",
-            port.addresses.iter().map(|it| it.ip.to_string()).collect::<Vec<_>>().join(", "),
         ),
     })
 }

@@ -1,6 +1,7 @@
 //! What is wrong with this host, or with the path to another, and what to do about it.
 
 mod host;
+mod links;
 mod path;
 
 use schemars::JsonSchema;
@@ -29,7 +30,7 @@ impl Finding {
         Self { name: name.into(), subject: None, status, detail: detail.into(), hint }
     }
 
-    fn pass(name: &str, detail: impl Into<String>) -> Self {
+    pub(crate) fn pass(name: &str, detail: impl Into<String>) -> Self {
         Self::new(name, Status::Pass, detail, None)
     }
 
@@ -41,7 +42,7 @@ impl Finding {
         Self::new(name, Status::Pass, detail, Some(hint.into()))
     }
 
-    fn fail(name: &str, detail: impl Into<String>, hint: impl Into<String>) -> Self {
+    pub(crate) fn fail(name: &str, detail: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(name, Status::Fail, detail, Some(hint.into()))
     }
 

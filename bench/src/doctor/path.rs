@@ -8,7 +8,7 @@ use crate::{
     client::Client,
     driver::FIRST_MESSAGE,
     plan::{Amount, Ping, Test},
-    report::{Status, Verdict},
+    report::{Status, Verdict, Warning, WarningKind},
     units,
 };
 
@@ -19,7 +19,21 @@ const FULL: u64 = 256 << 10;
 
 /// `plan` gives the way to the server; its test is ignored. `checks` are this host's findings.
 pub fn examine_path(client: &Client, plan: &Plan, checks: Vec<Finding>) -> Diagnosis {
-    examine(client, plan, |_| checks)
+    examine(client, plan, |ping| {
+        checks.into_iter().chain(ping.warnings.iter().filter_map(about_the_path)).collect()
+    })
+}
+
+/// A warning of the ping's that the path is not the one that the user may think.
+fn about_the_path(warning: &Warning) -> Option<Finding> {
+    let name = match warning.kind {
+        WarningKind::Loopback => "loopback",
+        WarningKind::UntestedPorts => "untested_ports",
+        WarningKind::OtherPartner => "partner",
+        WarningKind::SettingNotApplied => "class",
+        _ => return None,
+    };
+    Some(Finding::warn(name, &warning.message, &warning.hint))
 }
 
 /// `own` gives this host's findings, once the last ping has shown which port matters.
@@ -63,6 +77,8 @@ fn first_steps(client: &Client, report: &Report) -> Vec<Finding> {
     };
     let ports = near.nic.as_ref().zip(far.nic.as_ref());
     let between = ports.map_or(String::new(), |(near, far)| format!(", from {} to {}", near.name, far.name));
+    let class: String = report.plan.tuning.describe_class().iter().map(|it| format!(", {it}")).collect();
+    let why = report.pairing.as_ref().map_or(String::new(), |pairing| format!(": {}", pairing.reason));
     let mtu = match ports.map(|(near, far)| (near.mtu, far.mtu)) {
         None => Finding::skip(STEPS[2], "this transport has no MTU of its own"),
         Some((near, far)) if near == far => Finding::pass(STEPS[2], format!("{near} at both ends")),
@@ -80,7 +96,10 @@ fn first_steps(client: &Client, report: &Report) -> Vec<Finding> {
     };
     let mut steps = vec![
         Finding::pass(STEPS[0], format!("{} answers, as {}", client.target, far.host)),
-        Finding::pass(STEPS[1], format!("{}{between}", report.transport().map_or("", Fabric::name))),
+        Finding::pass(
+            STEPS[1],
+            format!("{}{between}{class}{why}", report.transport().map_or("", Fabric::name)),
+        ),
         mtu,
     ];
     if near.link.is_none() && step != FIRST_MESSAGE {

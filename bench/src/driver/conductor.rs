@@ -4,13 +4,14 @@ use std::sync::{Arc, mpsc};
 
 use rbench_transports::{
     Clock, ConnectMode, Error, Fabric, Quirks, Result, Transport,
-    host::{Sysfs, counters},
+    host::Sysfs,
     sockets::{Shm, Tcp},
-    verbs::Verbs,
+    verbs::{self, Verbs},
 };
 
 use super::{
     Dock, Layer, Needs, Worker, cores,
+    counters::CounterWatch,
     crew::Crew,
     gate::{Errand, Gate},
     gauge::Gauge,
@@ -46,51 +47,43 @@ pub(super) fn conduct(run: &Arc<Run>, layer: &impl Layer) -> Result<()> {
     run.findings().host.clock = Some(clock);
     run.findings().host.note_versions(&Sysfs::real());
     let device = end.port.as_ref().map(|port| port.device.as_str());
-    let baseline = plan.test.audits_leaks().then(|| Baseline::take(device));
-    let counters_before = &read_counters(run);
-    let conductor = Conductor { run, gauge: &gauge, baseline, counters_before };
-    guard(run, || match (fabric, run.route.connect) {
-        (Fabric::Shm, _) => conductor.choose_workload(layer.wrap(Shm::new(plan.tuning.backing))),
-        (Fabric::Tcp, _) => conductor.choose_workload(layer.wrap(Tcp::new(plan.tuning.backing))),
-        (_, ConnectMode::Direct) => conductor.choose_workload(layer.wrap(Verbs::direct(
-            fabric,
-            end,
-            &plan.tuning,
-            Arc::clone(&run.post_office),
-        )?)),
-        _ => conductor.choose_workload(layer.wrap(Verbs::with_cm(fabric, end, &plan.tuning)?)),
+    let baseline = plan.test.audits_leaks().then(|| {
+        if run.route.connect == ConnectMode::Cm && fabric != Fabric::Iwarp {
+            gauge.step("connect to ibacm");
+            verbs::connect_to_ibacm(end.address);
+            gauge.step("open the device");
+        }
+        Baseline::take(device)
     });
-    // A run that failed before its workers started has not got as far as this.
-    if run.findings().host.counters.is_none() {
-        note_counters(run, counters_before);
-    }
+    let mut counters = Some(CounterWatch::start(fabric, end.port.as_ref()));
+    let conductor = Conductor { run, gauge: &gauge, baseline, counters: &mut counters };
+    let tuning = plan.effective_tuning();
+    guard(run, || match (fabric, run.route.connect) {
+        (Fabric::Shm, _) => conductor.choose_workload(layer.wrap(Shm::new(tuning.backing))),
+        (Fabric::Tcp, _) => conductor.choose_workload(layer.wrap(Tcp::new(tuning.backing))),
+        (_, ConnectMode::Direct) => {
+            let post_office = Arc::clone(&run.post_office);
+            conductor.choose_workload(layer.wrap(Verbs::direct(fabric, end, &tuning, post_office)?))
+        }
+        _ => conductor.choose_workload(layer.wrap(Verbs::with_cm(fabric, end, &tuning)?)),
+    });
+    // A run that failed before its workers started has not noted them yet.
+    note_counters(run, &mut counters);
     gauge.set_waiting(true);
     Ok(())
 }
 
-fn read_counters(run: &Run) -> counters::Counters {
-    let of_port = run
-        .end(run.side())
-        .port
-        .as_ref()
-        .map(|port| counters::read(&Sysfs::real(), port))
-        .unwrap_or_default();
-    let rides_on_tcp = matches!(run.route.fabric, Fabric::Tcp | Fabric::Iwarp);
-    if of_port.is_empty() && rides_on_tcp { counters::read_host_tcp() } else { of_port }
-}
-
-fn note_counters(run: &Run, before: &counters::Counters) {
-    let after = read_counters(run);
-    let moved = counters::change(before, &after);
-    run.findings().host.saturated_counters = counters::saturated(&after);
-    run.findings().host.counters = (!moved.is_empty()).then_some(moved);
+fn note_counters(run: &Run, counters: &mut Option<CounterWatch>) {
+    if let Some(note) = counters.take().map(CounterWatch::finish) {
+        note(&mut run.findings().host);
+    }
 }
 
 struct Conductor<'a> {
     run: &'a Arc<Run>,
     gauge: &'a Gauge,
     baseline: Option<Baseline>,
-    counters_before: &'a counters::Counters,
+    counters: &'a mut Option<CounterWatch>,
 }
 
 impl Conductor<'_> {
@@ -152,12 +145,16 @@ impl Conductor<'_> {
             })?);
         }
         drop(transport);
-        guard(run, || gate.serve(&requests, threads.len()));
+        let mut serve = || guard(run, || gate.serve(&requests, threads.len()));
+        match self.counters {
+            Some(counters) => counters.during(serve),
+            None => serve(),
+        }
         run.findings().host.shared_cores = seating.shared_cores();
         drop(seating);
         // Before any teardown is waited for: after a failure, that may outlast the report.
         self.gauge.step("read the counters");
-        note_counters(run, self.counters_before);
+        note_counters(run, self.counters);
         self.gauge.step("close the device");
         drop(gate);
         guard(run, || run.check().and_then(|()| self.audit(&crew)));

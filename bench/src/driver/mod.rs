@@ -6,12 +6,14 @@
 //! | `supervisor` | heartbeats and deadlines | never |
 //! | reader | hands out the peer's messages | never |
 //! | `conductor` | opens the transport, listens, starts the workers, audits | yes |
+//! | `counters` | reads the port's counters every few seconds | yes |
 //! | `worker`s | the workload | yes |
 //!
 //! A thread that is stuck in a driver is left behind, so it cannot hold up the report.
 
 mod conductor;
 mod cores;
+mod counters;
 mod crew;
 mod dock;
 mod findings;
@@ -29,7 +31,7 @@ use std::{path::PathBuf, sync::Arc};
 use hdrhistogram::Histogram;
 use rbench_transports::{
     Transport,
-    route::{self, Offer},
+    route::{self, Offer, Pairing},
 };
 
 pub(crate) use self::{
@@ -82,6 +84,8 @@ pub(crate) struct Session {
     pub key: [u8; 16],
     pub client: Offer,
     pub server: Offer,
+    /// The client's choice of ports. With an older peer there is none.
+    pub pairing: Option<Pairing>,
     pub channel: Arc<Channel>,
     pub frame_bytes: u32,
     pub cores: Arc<Cores>,
@@ -92,9 +96,18 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn run(self, layer: &impl Layer, interrupt: &Interrupt, observer: &mut dyn FnMut(Update)) -> Report {
-        match route::choose(&self.plan.path, self.plan.demand(), &self.client, &self.server) {
-            Ok(route) => supervisor::supervise(self, route, layer, interrupt, observer),
+    pub fn run(
+        mut self,
+        layer: &impl Layer,
+        interrupt: &Interrupt,
+        observer: &mut dyn FnMut(Update),
+    ) -> Report {
+        let Self { plan, client, server, pairing, .. } = &mut self;
+        match route::between(pairing.as_ref(), &plan.path, plan.demand(), client, server) {
+            Ok(route) => {
+                *pairing = pairing.take().or_else(|| Pairing::by_address(&route, &plan.path, client, server));
+                supervisor::supervise(self, route, layer, interrupt, observer)
+            }
             // The other side has come to the same conclusion.
             Err(error) => Report::unstarted(self.plan, Failure::new(Side::Client, &error)),
         }

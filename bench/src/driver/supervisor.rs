@@ -86,7 +86,7 @@ pub(super) fn supervise(
         .unwrap_or_else(|| Findings { host: run.blank_host(run.side().other()), ..Findings::default() });
     let ours = watch.ours.unwrap_or_default();
     let (client, server) = if run.side() == Side::Client { (ours, theirs) } else { (theirs, ours) };
-    report::assemble(run.session.plan.clone(), started, client, server)
+    report::assemble(run.session.plan.clone(), started, run.session.pairing.clone(), client, server)
 }
 
 fn read(run: &Run, tell: &mpsc::SyncSender<News>) -> Result<()> {

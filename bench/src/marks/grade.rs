@@ -45,6 +45,9 @@ pub struct Reading {
     pub limit: Option<f64>,
     /// Why either is missing.
     pub gap: Option<String>,
+    /// The mark is optional, and the port has no such counter.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_waived: bool,
 }
 
 impl Grade {
@@ -56,7 +59,14 @@ impl Grade {
         let read = |figure: Figure<'_>| {
             let limit = limit(mark, &figure, report, baseline);
             let gap = figure.value.clone().and(limit.clone()).err();
-            Reading { subject: figure.subject, measured: figure.value.ok(), limit: limit.ok(), gap }
+            let is_waived = mark.scope.is_optional && figure.is_not_offered;
+            Reading {
+                subject: figure.subject,
+                measured: figure.value.ok(),
+                limit: limit.ok(),
+                gap,
+                is_waived,
+            }
         };
         let readings = mark.metric.read(report).into_iter().filter(is_covered).map(read).collect();
         Self { mark: mark.clone(), not_for, readings }
@@ -78,12 +88,17 @@ impl Grade {
         let (name, demand) = (self.mark.metric.mark_name(), self.mark.demand());
         let mut readings: Vec<_> = self.readings.iter().collect();
         readings.sort_by(|a, b| self.margin(a).total_cmp(&self.margin(b)));
-        let misses: Vec<_> =
-            readings.iter().filter(|it| !self.is_met_by(it)).map(|it| self.describe(it)).collect();
+        let misses: Vec<_> = readings
+            .iter()
+            .filter(|it| !self.is_met_by(it) && !it.is_waived)
+            .map(|it| self.describe(it))
+            .collect();
         let (status, finding) = match (self.not_for, readings.first()) {
             (Some(transport), _) => (Status::Skip, format!("not a mark for {transport}")),
             _ if is_interrupted => (Status::Skip, "interrupted".into()),
             (_, None) => (Status::Fail, "not measured, as the run gave no such figure".into()),
+            // What was not measured comes first.
+            (_, Some(first)) if misses.is_empty() && first.is_waived => (Status::Skip, self.describe(first)),
             (_, Some(only)) if misses.is_empty() && readings.len() == 1 => {
                 (Status::Pass, self.describe(only))
             }
@@ -98,12 +113,19 @@ impl Grade {
         Check::new(name, status, format!("wanted {demand}: {finding}"))
     }
 
-    fn describe(&self, Reading { subject, measured, limit, gap }: &Reading) -> String {
+    fn describe(&self, Reading { subject, measured, limit, gap, .. }: &Reading) -> String {
         let show = |value: &f64| self.mark.metric.show(*value);
         match (measured, limit, self.mark.limit) {
             (Some(measured), Some(_), Limit::Absolute(_)) => format!("{subject} had {}", show(measured)),
             (Some(measured), Some(limit), _) => {
                 format!("{subject} had {} against {}", show(measured), show(limit))
+            }
+            (Some(measured), None, _) => {
+                format!(
+                    "{subject} had {}, which was not judged, as {}",
+                    show(measured),
+                    gap.as_deref().unwrap_or_default()
+                )
             }
             _ => format!("{subject} was not measured, as {}", gap.as_deref().unwrap_or("it has no figure")),
         }
@@ -111,11 +133,10 @@ impl Grade {
 }
 
 fn limit(mark: &Mark, figure: &Figure<'_>, report: &Report, baseline: &[Report]) -> Result<f64, String> {
-    let transport = report.transport().map_or("this path", Fabric::name);
     match mark.limit {
         Limit::Absolute(limit) => Ok(limit),
         Limit::LinkShare(share) => {
-            let rate = report.link_rate_gbit().ok_or_else(|| format!("{transport} states no link rate"))?;
+            let rate = report.ceiling().map_err(|why| why.to_string())?.gbit_per_second;
             Ok(share * rate * figure.point.map_or(1, |point| point.directions.len().max(1)) as f64)
         }
         Limit::BaselineShare(share) => {

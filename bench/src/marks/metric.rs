@@ -40,6 +40,8 @@ pub(crate) struct Figure<'a> {
     pub point: Option<&'a Point>,
     /// Or why there is none.
     pub value: Result<f64, String>,
+    /// The port has no such counter.
+    pub is_not_offered: bool,
 }
 
 impl Metric {
@@ -99,10 +101,11 @@ impl Metric {
 
     pub(crate) fn read<'a>(&self, report: &'a Report) -> Vec<Figure<'a>> {
         if let Self::Counter(name) = self {
-            let figure = |(side, host)| Figure {
+            let figure = |(side, host): (_, &Host)| Figure {
                 subject: format!("the {side}"),
                 point: None,
                 value: counter(name, host),
+                is_not_offered: report.error.is_none() && counter_change(name, host).is_none(),
             };
             return report.hosts().map(figure).collect();
         }
@@ -113,10 +116,11 @@ impl Metric {
                 Self::Rate => measured(point.ops_per_second),
                 _ => self.of_latency(point.latency_ns.as_ref()),
             };
-            Figure { subject: point.title(), point: Some(point), value }
+            Figure { subject: point.title(), point: Some(point), value, is_not_offered: false }
         });
         let connections = report.connections.iter().map(|it| Figure {
             subject: "connections".into(),
+            is_not_offered: false,
             point: None,
             value: if *self == Self::Rate {
                 measured(it.per_second)
@@ -179,7 +183,16 @@ fn counter(wanted: &str, host: &Host) -> Result<f64, String> {
     if let Some(name) = host.saturated_counters.iter().find(|name| is_meant(name)) {
         return Err(format!("{name} is stuck at its highest value; reset it with `perfquery -R`"));
     }
-    let moved = host.counters.iter().flatten().filter(|counter| is_meant(counter.0));
-    (moved.map(|counter| *counter.1 as f64).reduce(|all, one| all + one))
-        .ok_or_else(|| format!("its port has no counter of {wanted}"))
+    counter_change(wanted, host).ok_or_else(|| {
+        let why = host.counters_gap.as_ref().map_or(String::new(), |gap| format!(": {gap}"));
+        format!("its port has no counter of {wanted}{why}")
+    })
+}
+
+/// `None` if the port has no such counter. `wanted` is a name, or a class.
+fn counter_change(wanted: &str, host: &Host) -> Option<f64> {
+    let all = host.counters.as_ref()?;
+    let meant = counters::troubles(all).filter(|(class, name, _)| class.name() == wanted || *name == wanted);
+    let sum = meant.map(|(_, _, change)| change as f64).reduce(|all, one| all + one);
+    sum.or_else(|| all.get(wanted).map(|change| *change as f64))
 }

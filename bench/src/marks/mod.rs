@@ -31,7 +31,7 @@ pub struct Mark {
 pub enum Limit {
     /// In Gbit/s, operations a second, nanoseconds, or a count.
     Absolute(f64),
-    /// Of the slower port's rate, where 1 is all of it.
+    /// Of the lower end's ceiling, where 1 is all of it.
     LinkShare(f64),
     /// Of the same figure in a saved result.
     BaselineShare(f64),
@@ -45,6 +45,9 @@ pub struct Scope {
     /// Ranges of sizes, each with both its ends.
     pub sizes: Vec<(u64, u64)>,
     pub transports: Vec<Fabric>,
+    /// A limit on counters is skipped, and not failed, on a port that has none of them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_optional: bool,
 }
 
 impl Scope {
@@ -112,12 +115,12 @@ impl Mark {
         sizes.iter().any(|size| self.scope.covers(Some((op, *size))))
     }
 
-    /// Such as `at least 90% of the link's rate`.
+    /// Such as `at least 90% of the link's ceiling`.
     pub fn demand(&self) -> String {
         let percent = |share: f64| (share * 1e4).round() / 100.0;
         let limit = match self.limit {
             Limit::Absolute(limit) => self.metric.show(limit),
-            Limit::LinkShare(share) => format!("{}% of the link's rate", percent(share)),
+            Limit::LinkShare(share) => format!("{}% of the link's ceiling", percent(share)),
             Limit::BaselineShare(share) => format!("{}% of the baseline", percent(share)),
         };
         format!("at {} {limit}", if self.metric.is_better_high() { "least" } else { "most" })
@@ -130,7 +133,7 @@ fn share(metric: &Metric, percent: &str, whole: &str) -> Result<Limit, String> {
         share.ok_or_else(|| format!("`{}%` is not a percentage, such as 92.5%", percent.trim()))?.0 / 100.0;
     let whole = whole.to_lowercase();
     let words: Vec<_> =
-        whole.split_whitespace().filter(|word| !["of", "the", "rate"].contains(word)).collect();
+        whole.split_whitespace().filter(|word| !["of", "the", "rate", "ceiling"].contains(word)).collect();
     match (&words[..], metric) {
         (["baseline"], _) => Ok(Limit::BaselineShare(share)),
         ([] | ["link" | "link's"], Metric::Bandwidth) if share <= 1.0 => Ok(Limit::LinkShare(share)),

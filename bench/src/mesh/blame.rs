@@ -165,6 +165,21 @@ pub(super) fn absent(mesh: &Mesh, rails: &[Rail]) -> Vec<Suspect> {
             let reason = "the port is down or absent, though its peers have it".into();
             suspect(mesh, SuspectKind::Nic, vec![host], rail.name.clone(), reason)
         }));
+        let rates: Vec<_> =
+            agent.ports.iter().map(|port| (port.name.clone(), port.rate_gbit.unwrap_or(0.0))).collect();
+        let shortfall = mesh.plan.ports.shortfall(&rates).filter(|_| mesh.error.is_none());
+        suspects.extend(shortfall.map(|reason| suspect(mesh, SuspectKind::Host, vec![host], None, reason)));
+    }
+    let all_ports = mesh.agents.iter().flat_map(|agent| &agent.ports).map(|port| port.name.as_str());
+    for name in mesh.plan.ports.unmatched(all_ports).into_iter().filter(|_| mesh.error.is_none()) {
+        let reason = "--device names it, but no host has such an active port".into();
+        suspects.push(suspect(
+            mesh,
+            SuspectKind::Cluster,
+            (0..mesh.hosts.len()).collect(),
+            Some(name),
+            reason,
+        ));
     }
     suspects
 }

@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use crate::ranges::{numbers, words};
+
 pub const MOST_HOSTS: usize = 16384;
 /// Names may be long, and each range of one doubles the work of refusing it.
 const LONGEST_NAME: usize = 1 << 16;
@@ -46,30 +48,18 @@ fn without_slots(word: &str) -> &str {
     word.split_once(':').filter(|(_, slots)| slots.parse::<u32>().is_ok()).map_or(word, |(host, _)| host)
 }
 
-/// Splits at commas, semicolons and spaces that are outside brackets.
-fn words(text: &str) -> Vec<&str> {
-    let mut is_inside = false;
-    let is_between = move |c: char| {
-        is_inside = c == '[' || (is_inside && c != ']');
-        !is_inside && (c == ',' || c == ';' || c.is_whitespace())
-    };
-    text.split(is_between)
-        .map(|word| word.trim_matches(['"', '\'']))
-        .filter(|word| !word.is_empty())
-        .collect()
-}
-
 fn expand(word: &str, hosts: &mut Vec<String>) -> Result<(), String> {
     if word.len() > LONGEST_NAME {
         return Err(format!("a name is longer than {LONGEST_NAME} bytes"));
     }
+    let too_many = format!("there are more than {MOST_HOSTS} hosts");
     let bare =
         word.strip_prefix('[').and_then(|it| it.strip_suffix(']')).filter(|it| it.parse::<IpAddr>().is_ok());
     let (mut names, mut rest) = (vec![String::new()], bare.unwrap_or(word));
     while let Some((before, after)) = rest.split_once('[') {
         let (ranges, after) =
             after.split_once(']').ok_or_else(|| format!("`{word}` has a [ without its ]"))?;
-        let numbers = numbers(ranges, (MOST_HOSTS - hosts.len()) / names.len())
+        let numbers = numbers(ranges, (MOST_HOSTS - hosts.len()) / names.len(), &too_many)
             .map_err(|why| format!("`{word}`: {why}"))?;
         names = names
             .iter()
@@ -82,25 +72,7 @@ fn expand(word: &str, hosts: &mut Vec<String>) -> Result<(), String> {
         check(&name)?;
         hosts.push(name);
     }
-    if hosts.len() > MOST_HOSTS { Err(format!("there are more than {MOST_HOSTS} hosts")) } else { Ok(()) }
-}
-
-/// `01-03,7` is 01, 02, 03 and 7.
-fn numbers(ranges: &str, room: usize) -> Result<Vec<String>, String> {
-    let mut numbers = Vec::new();
-    for range in ranges.split(',') {
-        let (first, last) = range.split_once(['-', ':']).unwrap_or((range, range));
-        let (width, ends) =
-            (first.trim().len(), first.trim().parse::<u64>().ok().zip(last.trim().parse().ok()));
-        let (first, last) = ends
-            .filter(|(first, last)| first <= last)
-            .ok_or_else(|| format!("`{range}` is not a rising range, such as 01-16"))?;
-        if last - first >= (room - numbers.len()) as u64 {
-            return Err(format!("there are more than {MOST_HOSTS} hosts"));
-        }
-        numbers.extend((first..=last).map(|number| format!("{number:0width$}")));
-    }
-    Ok(numbers)
+    if hosts.len() > MOST_HOSTS { Err(too_many) } else { Ok(()) }
 }
 
 /// What passes here means nothing to a shell, to a launcher's flags or to its host file.

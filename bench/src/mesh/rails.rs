@@ -1,9 +1,10 @@
 //! Which port of each host is on which rail.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Agent, Mesh};
+use super::{Agent, AgentPort, Mesh, Pattern};
 use crate::{
+    ports::PortSelection,
     report::{Warning, WarningKind},
     units::three_digits,
 };
@@ -22,19 +23,13 @@ impl Rail {
         Self { name: None, ports: Vec::new() }
     }
 
-    /// The commonest set of ports gives the rails. A host is matched by name, so that one dead port
-    /// does not shift the rest; or in order if all its names differ, as they follow PCI slots.
-    pub fn all(agents: &[Agent]) -> Vec<Self> {
-        let usual = usual_ports(agents);
-        let rail = |(place, name): (usize, &String)| {
-            let port = |agent: &Agent| {
-                let own = names(agent);
-                let in_order = own
-                    .get(place)
-                    .filter(|_| own.len() == usual.len() && own.iter().all(|it| !usual.contains(it)));
-                in_order.or(own.iter().find(|own| *own == name)).cloned()
-            };
-            Self { name: Some(name.clone()), ports: agents.iter().map(port).collect() }
+    /// The commonest set of ports gives the rails.
+    pub fn all(agents: &[Agent], selection: &PortSelection) -> Vec<Self> {
+        let usual = usual_ports(agents.iter().map(|agent| rail_ports(agent, selection)));
+        let by_host: Vec<_> = agents.iter().map(|agent| match_ports(agent, selection, &usual)).collect();
+        let rail = |(place, port): (usize, &&AgentPort)| Self {
+            name: Some(port.name.clone()),
+            ports: by_host.iter().map(|ports| ports[place].map(|port| port.name.clone())).collect(),
         };
         usual.iter().enumerate().map(rail).collect()
     }
@@ -48,22 +43,94 @@ impl Rail {
     }
 }
 
-fn names(agent: &Agent) -> Vec<String> {
-    agent.ports.iter().map(|port| port.name.clone()).collect()
+impl AgentPort {
+    /// Ports of one group should be equally fast, whatever rate each has trained to.
+    fn is_in_the_group_of(&self, other: &Self) -> bool {
+        let is_same_model = self.card.is_some() && self.card == other.card;
+        self.link_layer == other.link_layer && (self.rate_gbit == other.rate_gbit || is_same_model)
+    }
 }
 
-fn usual_ports(agents: &[Agent]) -> Vec<String> {
-    let mut counts: BTreeMap<Vec<String>, usize> = BTreeMap::new();
-    for agent in agents.iter().filter(|agent| !agent.ports.is_empty()) {
-        *counts.entry(names(agent)).or_default() += 1;
+/// Without a list, the fastest ports and their groups. The others serve management and storage.
+fn rail_ports<'a>(agent: &'a Agent, selection: &PortSelection) -> Vec<&'a AgentPort> {
+    let top_rate = agent.ports.iter().filter_map(|port| port.rate_gbit).reduce(f64::max);
+    let fastest = || agent.ports.iter().filter(|port| port.rate_gbit == top_rate);
+    let is_rail = |port: &&AgentPort| match &selection.list {
+        Some(list) => list.includes(&port.name),
+        None => fastest().any(|fast| port.is_in_the_group_of(fast)),
+    };
+    agent.ports.iter().filter(is_rail).collect()
+}
+
+/// The commonest of `sets` by their names, and of equally common ones the largest.
+fn usual_ports<'a>(sets: impl Iterator<Item = Vec<&'a AgentPort>>) -> Vec<&'a AgentPort> {
+    let mut counts: BTreeMap<Vec<&str>, (usize, Vec<&AgentPort>)> = BTreeMap::new();
+    for ports in sets.filter(|ports| !ports.is_empty()) {
+        counts.entry(ports.iter().map(|port| port.name.as_str()).collect()).or_insert((0, ports)).0 += 1;
     }
-    counts.into_iter().max_by_key(|(ports, count)| (*count, ports.len())).unwrap_or_default().0
+    counts.into_values().max_by_key(|(count, ports)| (*count, ports.len())).unwrap_or_default().1
+}
+
+/// The host's port on each of the `usual` rails. Names and PCI addresses come first, so that one
+/// dead port does not shift the rest. Virtual functions have neither in common, and go by PCI order.
+fn match_ports<'a>(
+    agent: &'a Agent,
+    selection: &PortSelection,
+    usual: &[&AgentPort],
+) -> Vec<Option<&'a AgentPort>> {
+    let own = rail_ports(agent, selection);
+    let by = |is_same: fn(&AgentPort, &AgentPort) -> bool| -> Vec<_> {
+        let find = |rail: &&AgentPort| {
+            agent.ports.iter().find(|port| port.link_layer == rail.link_layer && is_same(port, rail))
+        };
+        usual.iter().map(find).collect()
+    };
+    let by_name = by(|a, b| a.name == b.name);
+    let by_address = by(|a, b| {
+        a.pci_address.is_some()
+            && a.pci_address == b.pci_address
+            && a.name.rsplit(':').next() == b.name.rsplit(':').next()
+    });
+    let matched = |ports: &[Option<&AgentPort>]| ports.iter().flatten().count();
+    let best = if matched(&by_address) > matched(&by_name) { by_address } else { by_name };
+    let is_in_order = own.len() == usual.len()
+        && own.iter().zip(usual).all(|(port, rail)| port.link_layer == rail.link_layer);
+    if matched(&best) < usual.len() && is_in_order { own.into_iter().map(Some).collect() } else { best }
+}
+
+/// The active ports that no rail has, where the user did not choose the rails.
+pub(super) fn untested(mesh: &Mesh, rails: &[Rail]) -> Option<Warning> {
+    if !matches!(mesh.plan.pattern, Pattern::Rails { .. }) || mesh.plan.ports.list.is_some() {
+        return None;
+    }
+    let of_hosts = mesh
+        .agents
+        .iter()
+        .enumerate()
+        .flat_map(|(host, agent)| agent.ports.iter().map(move |port| (host, &port.name)));
+    let is_left_out =
+        |(host, name): &(usize, &String)| rails.iter().all(|rail| rail.ports[*host].as_ref() != Some(name));
+    let names: BTreeSet<_> = of_hosts.filter(is_left_out).map(|(_, name)| name.clone()).collect();
+    (!names.is_empty()).then(|| Warning {
+        kind: WarningKind::UntestedPorts,
+        message: format!(
+            "these active ports were not taken for rails, and were not tested: {}",
+            some_of(Vec::from_iter(names))
+        ),
+        hint: "rails are the fastest ports that most hosts have; name others with --device".into(),
+    })
+}
+
+fn some_of(names: Vec<String>) -> String {
+    let more = if names.len() > MOST_NAMED { ", and more" } else { "" };
+    format!("{}{more}", names[..names.len().min(MOST_NAMED)].join(", "))
 }
 
 /// What pairs cannot show, since each is held only against the others on its own rail.
 pub(super) fn unevenness(mesh: &Mesh) -> Vec<Warning> {
     let warn = |message, hint: &str| Warning { kind: WarningKind::UnevenPorts, message, hint: hint.into() };
-    let (usual, mut warnings) = (usual_ports(&mesh.agents), Vec::new());
+    let usual = usual_ports(mesh.agents.iter().map(|agent| agent.ports.iter().collect()));
+    let mut warnings = Vec::new();
     let odd = mesh
         .hosts
         .iter()
@@ -71,16 +138,19 @@ pub(super) fn unevenness(mesh: &Mesh) -> Vec<Warning> {
         .filter(|(_, agent)| agent.has_called() && agent.ports.len() != usual.len());
     let odd: Vec<_> = odd.map(|(host, agent)| format!("{host} has {}", agent.ports.len())).collect();
     if !odd.is_empty() {
-        let (named, more) = (
-            odd[..odd.len().min(MOST_NAMED)].join(", "),
-            if odd.len() > MOST_NAMED { ", and more" } else { "" },
-        );
-        let message = format!("most hosts have {} active RDMA ports, but {named}{more}", usual.len());
+        let message = format!("most hosts have {} active RDMA ports, but {}", usual.len(), some_of(odd));
         warnings.push(warn(message, "run `rbench doctor` there; a pair takes whichever port works, unless --pattern rails or --device names one"));
     }
     let medians = || mesh.standards.iter().filter_map(|it| it.rail.as_ref().zip(it.median_gbit));
-    let best = medians().map(|(_, gbit)| gbit).fold(0.0, f64::max);
-    for (rail, gbit) in medians().filter(|(_, gbit)| *gbit < mesh.plan.suspect_bandwidth * best) {
+    let port =
+        |rail: &String| mesh.agents.iter().flat_map(|agent| &agent.ports).find(|port| port.name == *rail);
+    for (rail, gbit) in medians() {
+        let is_alike =
+            |other: &String| port(rail).zip(port(other)).is_some_and(|(a, b)| a.is_in_the_group_of(b));
+        let best = medians().filter(|(other, _)| is_alike(other)).map(|(_, gbit)| gbit).fold(0.0, f64::max);
+        if gbit >= mesh.plan.suspect_bandwidth * best {
+            continue;
+        }
         let message = format!(
             "the median of rail {rail} is {} Gbit/s, and the best rail's {}",
             three_digits(gbit),

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
+use rbench_transports::host::LinkLayer;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Measurement, Standard};
 use crate::{
     Failure,
+    ports::PortSelection,
     qualify::{Profile, Step},
     report::{Check, Verdict, Warning},
 };
@@ -53,11 +55,20 @@ pub struct MeshPlan {
     pub suspect_latency: f64,
     /// What each pair runs, each way.
     pub steps: Vec<Step>,
+    /// Which ports are rails, for [`Pattern::Rails`].
+    #[serde(default)]
+    pub ports: PortSelection,
 }
 
 impl MeshPlan {
     pub fn new(pattern: Pattern, steps: Vec<Step>) -> Self {
-        Self { pattern, suspect_bandwidth: 0.93, suspect_latency: 2.1, steps }
+        Self {
+            pattern,
+            suspect_bandwidth: 0.93,
+            suspect_latency: 2.1,
+            steps,
+            ports: PortSelection::default(),
+        }
     }
 }
 
@@ -98,7 +109,7 @@ pub struct Agent {
     pub host: Option<String>,
     pub kernel: Option<String>,
     pub rbench: Option<String>,
-    /// The active ones.
+    /// The usable ones, in PCI order.
     pub ports: Vec<AgentPort>,
     /// Why it never started or did not finish.
     pub absence: Option<String>,
@@ -116,7 +127,12 @@ impl Agent {
 #[serde(default)]
 pub struct AgentPort {
     pub name: String,
+    /// Of a bond, the sum of its members.
     pub rate_gbit: Option<f64>,
+    pub link_layer: Option<LinkLayer>,
+    pub pci_address: Option<String>,
+    /// The same for all cards of one model.
+    pub card: Option<String>,
     pub driver: Option<String>,
     pub firmware: String,
 }

@@ -1,6 +1,6 @@
 //! Runs a pattern, has its shortfalls looked into, and ends in a verdict.
 
-use std::time::SystemTime;
+use std::{collections::BTreeSet, time::SystemTime};
 
 use rbench_transports::Error;
 
@@ -63,12 +63,12 @@ impl Survey {
 
     pub fn run(&self, fleet: &mut dyn Fleet, observer: &mut dyn FnMut(Milestone<'_>)) -> Mesh {
         let has_rails = matches!(self.plan.pattern, Pattern::Rails { .. });
-        let rails = if has_rails { Rail::all(fleet.agents()) } else { vec![Rail::any()] };
+        let rails = if has_rails { Rail::all(fleet.agents(), &self.plan.ports) } else { vec![Rail::any()] };
         let mesh = self.blank(fleet.agents(), &rails);
         let (mut work, mut accusations) = (Fieldwork::new(self, fleet, observer, &rails, mesh), Vec::new());
         let is_complete = self.cover(&mut work, &mut accusations).is_ok();
         let mut mesh = work.into_mesh();
-        mesh.warnings.extend(rails::unevenness(&mesh));
+        mesh.warnings.extend(rails::unevenness(&mesh).into_iter().chain(rails::untested(&mesh, &rails)));
         blame::conclude(&mut mesh, &rails, accusations, is_complete);
         mesh
     }
@@ -132,10 +132,17 @@ impl Survey {
                 .with_hint(hint),
             );
         } else if work.rails.is_empty() {
-            return Some(
+            let names: BTreeSet<_> = work
+                .mesh
+                .agents
+                .iter()
+                .flat_map(|agent| &agent.ports)
+                .map(|port| port.name.clone())
+                .collect();
+            return self.plan.ports.refusal(Vec::from_iter(names), "the hosts have").or(Some(
                 Error::unavailable("find the rails", "no host has an active RDMA port")
                     .with_hint("run `rbench doctor` on the hosts"),
-            );
+            ));
         }
         let too_many = self.check_size(work.rails.len()).err()?;
         Some(Error::unavailable("plan the rounds", too_many).with_hint("each rail has its own pairs"))

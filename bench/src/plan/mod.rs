@@ -6,7 +6,7 @@ mod validate;
 use std::{collections::BTreeMap, time::Duration};
 
 use rbench_transports::{
-    Fabric, Op, Service, Tuning,
+    Backing, Fabric, Op, Service, Tuning,
     route::{Demand, Wishes},
 };
 use schemars::JsonSchema;
@@ -206,6 +206,28 @@ impl Plan {
         let Ok(Value::Object(settings)) = serde_json::to_value(self) else { return BTreeMap::new() };
         let given = settings.into_iter().filter(|(_, value)| !value.is_null());
         given.map(|(key, value)| (key, value.to_string().replace('"', ""))).collect()
+    }
+
+    /// One short round trip over the same path and class.
+    pub(crate) fn probe(&self) -> Self {
+        let ping = Ping { sizes: vec![8], amount: Amount::Count(1), verbose: false };
+        Self {
+            path: self.path.clone(),
+            tuning: Tuning { backing: Backing::Pages, ..self.tuning.clone() },
+            timeout_seconds: self.timeout_seconds,
+            ..Self::new(Test::Ping(ping))
+        }
+    }
+
+    /// Whether a side learns of a WRITE by polling its last byte.
+    pub(crate) fn polls_written_memory(&self) -> bool {
+        matches!(&self.test, Test::Latency(it) if it.transfer.ops.contains(&Op::Write) && !it.transfer.verify)
+    }
+
+    /// What the device is opened with. With relaxed ordering, a polled byte could overtake its message.
+    pub(crate) fn effective_tuning(&self) -> Tuning {
+        let no_relaxed_ordering = self.tuning.no_relaxed_ordering || self.polls_written_memory();
+        Tuning { no_relaxed_ordering, ..self.tuning.clone() }
     }
 
     /// What the test needs of the way that connections are made.

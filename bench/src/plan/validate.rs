@@ -63,9 +63,10 @@ impl Plan {
         optional("--service-level", tuning.service_level, 0..=15)?;
         optional("--qp-timeout", tuning.qp_timeout, 0..=31)?;
         optional("--retries", tuning.retries, 0..=7)?;
-        if let Some(flag) = tuning.needs_direct().filter(|_| self.test.is_about_connections()) {
-            return Err(format!("{} tests rdma_cm, which has no setting for {flag}", self.test.name()));
-        }
+        require(
+            !(tuning.relaxed_ordering && tuning.no_relaxed_ordering),
+            "--relaxed-ordering and --no-relaxed-ordering contradict each other",
+        )?;
         let names_rdma = path.device.is_some()
             || path.server_device.is_some()
             || path.gid_index.is_some()

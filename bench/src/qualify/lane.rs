@@ -1,68 +1,63 @@
 //! One path that a suite runs over.
 
 use rbench_transports::{
-    Error, Fabric,
-    host::{Port, PortName},
-    route::Wishes,
+    Fabric, Tuning,
+    host::{Inventory, Port, PortName},
+    route::{Pairing, Wishes},
 };
 
-use super::{Coverage, Step};
+use super::Step;
 use crate::{
     Failure, Plan, Report, Side,
-    client::{Client, Target, inventory_for},
+    client::Client,
     doctor::{self, Diagnosis, Finding, Machine},
-    plan::{Amount, Ping, Test},
+    plan::{Ping, Test},
+    ports::PortSelection,
+    report::Verdict,
 };
-
-/// How long the server's port of the same name gets to show that it is the partner.
-const NAMESAKE_SECONDS: f64 = 2.0;
 
 pub(super) struct Lane {
     path: Wishes,
     /// Where there may be several lanes.
     port: Option<PortName>,
+    /// Known once it has been examined.
+    pub pairing: Option<Pairing>,
+}
+
+/// The usable ports that fit `path`, each with its rate: the fastest first, and then by link layer.
+pub(super) fn ports_for(path: &Wishes, inventory: &Inventory) -> Vec<(Port, f64)> {
+    let fits = |port: &&Port| {
+        path.transport.is_none_or(|fabric| port.fabrics().contains(&fabric))
+            && path.device.as_ref().is_none_or(|wish| port.name.is_meant_by(wish))
+    };
+    let ports = inventory.usable_ports().into_iter().filter(fits);
+    let mut ports: Vec<_> = ports.map(|port| (port.clone(), inventory.total_rate_gbit(port))).collect();
+    ports.sort_by(|(a, a_rate), (b, b_rate)| {
+        b_rate.total_cmp(a_rate).then((a.link_layer as u8).cmp(&(b.link_layer as u8)))
+    });
+    ports
 }
 
 impl Lane {
     pub fn as_planned(plan: &Plan) -> Self {
-        Self { path: plan.path.clone(), port: None }
+        Self { path: plan.path.clone(), port: None, pairing: None }
     }
 
-    pub fn all(
-        client: &Client,
-        plan: &Plan,
-        coverage: Coverage,
-        may_use_shm: bool,
-    ) -> Result<Vec<Self>, Failure> {
-        let path = &plan.path;
-        let is_wanted = |port: &Port| {
-            port.is_active()
-                && path.transport.is_none_or(|fabric| port.fabrics().contains(&fabric))
-                && path.device.as_ref().is_none_or(|wish| port.name.is_meant_by(wish))
+    /// One for each of `ports` that `selection` includes.
+    pub fn each(plan: &Plan, ports: &[(Port, f64)], selection: &PortSelection) -> Result<Vec<Self>, Failure> {
+        let names = || ports.iter().map(|(port, _)| &port.name);
+        let lane = |port: &PortName| Self {
+            path: Wishes { device: Some(port.to_string()), ..plan.path.clone() },
+            port: Some(port.clone()),
+            pairing: None,
         };
-        let ports: Vec<_> =
-            inventory_for(plan).ports.into_iter().filter(is_wanted).map(|port| port.name).collect();
-        let would_use_shm =
-            ports.is_empty() && !path.names_a_path() && matches!(client.target, Target::Embedded(_));
-        if would_use_shm && !may_use_shm {
-            let error = Error::unavailable(
-                "choose a path",
-                "this host has no active RDMA port, and this profile is for one",
-            )
-            .with_hint(
-                "run `rbench doctor`; without RDMA, use --profile smoke, or name --transport shm or tcp",
-            );
-            return Err(Failure::new(Side::Client, &error));
+        let lanes: Vec<_> = names().filter(|port| selection.includes(&port.to_string())).map(lane).collect();
+        match selection.refusal(names().map(PortName::to_string).collect(), "this host has") {
+            Some(error) => Err(Failure::new(Side::Client, &error)),
+            // Without a port, the doctor says what is lacking.
+            None if lanes.is_empty() => Ok(vec![Self::as_planned(plan)]),
+            None => Ok(lanes),
         }
-        // Without a port, the doctor says what is lacking.
-        if coverage == Coverage::OnePort || ports.is_empty() {
-            return Ok(vec![Self::as_planned(plan)]);
-        }
-        let lane = |port: PortName| Self {
-            path: Wishes { device: Some(port.to_string()), ..path.clone() },
-            port: Some(port),
-        };
-        Ok(ports.into_iter().map(lane).collect())
     }
 
     /// Lanes that run at once may share a server's address, so each takes the next `--port`.
@@ -81,34 +76,33 @@ impl Lane {
     }
 
     /// Examines this host and the path. The connection tests that follow see to `plan`'s port.
-    pub fn examine(&mut self, client: &Client, plan: &Plan) -> Diagnosis {
-        let ping = Test::Ping(Ping { amount: Amount::Count(1), ..Ping::default() });
-        let plan = Plan { path: self.path.clone(), timeout_seconds: plan.timeout_seconds, ..Plan::new(ping) };
-        let is_unpaired = self.port.is_some() && self.path.server_device.is_none();
-        let doubt = if is_unpaired { self.prefer_the_namesake(client, &plan) } else { None };
-        let own = |ping: &Report| findings_for(ping).into_iter().chain(doubt).collect();
-        let diagnosis = doctor::examine(client, &Plan { path: self.path.clone(), ..plan }, own);
-        Diagnosis { name: self.port.as_ref().map(PortName::to_string), ..diagnosis }
-    }
-
-    /// Where addresses do not tell which ports are cabled together, as on InfiniBand, every port
-    /// would otherwise take the server's first, and its others would go untested. Returns a warning
-    /// if that cannot be had.
-    fn prefer_the_namesake(&mut self, client: &Client, ping: &Plan) -> Option<Finding> {
-        let path = Wishes { server_device: self.path.device.clone(), ..self.path.clone() };
-        let plan = Plan { path, timeout_seconds: ping.timeout_seconds.min(NAMESAKE_SECONDS), ..ping.clone() };
-        let Some(trouble) = client.run(&plan, &mut |_| {}).trouble() else {
-            self.path = plan.path;
-            return None;
+    pub fn examine(&mut self, client: &Client, plan: &Plan, tuning: &Tuning) -> Diagnosis {
+        let ping = Plan {
+            tuning: tuning.clone(),
+            timeout_seconds: plan.timeout_seconds,
+            ..Plan::new(Test::Ping(Ping::default()))
         };
-        let detail = format!(
-            "the server's port of this name did not answer, so another stands in and it goes untested: {trouble}"
-        );
-        Some(Finding::warn(
-            "partner",
-            detail,
-            "if the two should reach each other, qualify them with --device and --server-device",
-        ))
+        let examine = |path: &Wishes| {
+            let mut pairing = None;
+            let diagnosis = doctor::examine(client, &Plan { path: path.clone(), ..ping.clone() }, |ping| {
+                pairing.clone_from(&ping.pairing);
+                findings_for(ping)
+            });
+            (Diagnosis { name: self.port.as_ref().map(PortName::to_string), ..diagnosis }, pairing)
+        };
+        let (mut diagnosis, mut pairing) = examine(&self.path);
+        // An older server would give every port its first one, so it is asked for the one of the same name.
+        if self.port.is_some()
+            && pairing.as_ref().is_some_and(|it| it.is_by_address && it.client != it.server)
+        {
+            let path = Wishes { server_device: self.path.device.clone(), ..self.path.clone() };
+            if let namesake @ (Diagnosis { verdict: Verdict::Pass, .. }, _) = examine(&path) {
+                (diagnosis, pairing) = namesake;
+                self.path = path;
+            }
+        }
+        self.pairing = pairing;
+        diagnosis
     }
 }
 

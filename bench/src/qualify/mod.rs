@@ -1,17 +1,24 @@
 //! A suite of runs with pass marks, on one port or on all, and one verdict over them.
 
+mod coverage;
 mod lane;
 mod result;
 
 use std::{thread, time::Instant};
 
-use rbench_transports::{Cause, Error};
+use rbench_transports::{Cause, Error, Tuning, route};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use self::lane::Lane;
 pub use self::result::{Equipment, Profile, Qualification, Skipped};
-use crate::{Failure, Plan, Report, Side, Update, client::Client, marks::Mark, report::Verdict};
+use crate::{
+    Failure, Plan, Report, Side, Update,
+    client::{Client, Target, inventory_for},
+    marks::Mark,
+    ports::PortSelection,
+    report::{Verdict, set_ceilings},
+};
 
 /// One run of a suite.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -86,11 +93,24 @@ pub enum Milestone<'a> {
 impl Suite<'_> {
     /// A run that fails stops nothing. Only a path that cannot even be tried is given up.
     pub fn run(&self, client: &Client, observer: &mut dyn FnMut(Milestone<'_>)) -> Qualification {
+        self.run_on(&PortSelection::default(), client, observer)
+    }
+
+    /// `selection` narrows a [`Coverage`] of several ports.
+    pub fn run_on(
+        &self,
+        selection: &PortSelection,
+        client: &Client,
+        observer: &mut dyn FnMut(Milestone<'_>),
+    ) -> Qualification {
         let Some(first) = self.steps.first() else { return Qualification::of(Vec::new(), Vec::new()) };
         let (began, test) =
             (Instant::now(), if self.profile.is_some() { "qualify" } else { first.plan.test.name() });
         let mut result = Qualification::begin(test, self.profile.clone());
-        let lanes = self.open_lanes(client, &first.plan, &mut result);
+        let lanes = self.open_lanes(client, &first.plan, selection, &mut result).unwrap_or_else(|failure| {
+            result.error = Some(failure);
+            Vec::new()
+        });
         result.judge();
         let together = if self.coverage == Coverage::AllPortsAtOnce { lanes.len().max(1) } else { 1 };
         let turns: Vec<Vec<Step>> = (lanes.chunks(together))
@@ -113,7 +133,9 @@ impl Suite<'_> {
                 })
             };
             show(0.0);
-            self.run_together(client, turn, &mut show).into_iter().for_each(|outcome| result.add(outcome));
+            let mut outcomes = self.run_together(client, turn, &mut show);
+            self.share_links(turn, &mut outcomes);
+            outcomes.into_iter().for_each(|outcome| result.add(outcome));
             result.seconds = Some(began.elapsed().as_secs_f64());
             result.judge();
             // Repeating a lone test that cannot start would only repeat the wait.
@@ -126,21 +148,82 @@ impl Suite<'_> {
         result
     }
 
-    fn open_lanes(&self, client: &Client, plan: &Plan, result: &mut Qualification) -> Vec<Lane> {
+    fn open_lanes(
+        &self,
+        client: &Client,
+        plan: &Plan,
+        selection: &PortSelection,
+        result: &mut Qualification,
+    ) -> Result<Vec<Lane>, Failure> {
         if self.profile.is_none() {
-            return vec![Lane::as_planned(plan)];
+            return Ok(vec![Lane::as_planned(plan)]);
         }
-        let mut lanes = Lane::all(client, plan, self.coverage, self.may_use_shm).unwrap_or_else(|failure| {
-            result.error = Some(failure);
-            Vec::new()
-        });
+        let inventory = inventory_for(plan);
+        let ports = lane::ports_for(&plan.path, &inventory);
+        let mut lanes = match self.coverage {
+            Coverage::OnePort => vec![Lane::as_planned(plan)],
+            _ => Lane::each(plan, &ports, selection)?,
+        };
+        let would_use_shm = !inventory.has_active_port()
+            && !plan.path.names_a_path()
+            && matches!(client.target, Target::Embedded(_));
+        if would_use_shm && !self.may_use_shm {
+            let error = Error::unavailable(
+                route::STEP,
+                "this host has no active RDMA port, and this profile is for one",
+            )
+            .with_hint(
+                "run `rbench doctor`; without RDMA, use --profile smoke, or name --transport shm or tcp",
+            );
+            return Err(Failure::new(Side::Client, &error));
+        }
+        let tuning = self.common_tuning();
         lanes.retain_mut(|lane| {
-            let diagnosis = lane.examine(client, plan);
+            let diagnosis = lane.examine(client, plan, &tuning);
             let is_open = matches!(diagnosis.verdict, Verdict::Pass | Verdict::Fail);
             result.diagnoses.push(diagnosis);
             is_open
         });
-        lanes
+        if self.coverage != Coverage::OnePort {
+            let pairings: Vec<_> = lanes.iter().filter_map(|lane| lane.pairing.as_ref()).collect();
+            result.diagnoses.extend(coverage::examine(selection, &ports, &pairings));
+        }
+        Ok(lanes)
+    }
+
+    /// The settings that all steps agree on. The doctor examines the path with those.
+    fn common_tuning(&self) -> Tuning {
+        fn common<T: PartialEq + Default>(steps: &[Step], setting: impl Fn(&Tuning) -> T) -> T {
+            let mut all = steps.iter().map(|step| setting(&step.plan.tuning));
+            all.next().filter(|first| all.all(|other| other == *first)).unwrap_or_default()
+        }
+        Tuning {
+            mtu: common(&self.steps, |it| it.mtu),
+            service_level: common(&self.steps, |it| it.service_level),
+            traffic_class: common(&self.steps, |it| it.traffic_class),
+            pkey_index: common(&self.steps, |it| it.pkey_index),
+            qp_timeout: common(&self.steps, |it| it.qp_timeout),
+            retries: common(&self.steps, |it| it.retries),
+            no_fast_paths: common(&self.steps, |it| it.no_fast_paths),
+            no_relaxed_ordering: common(&self.steps, |it| it.no_relaxed_ordering),
+            ..Tuning::default()
+        }
+    }
+
+    /// Runs at the same time have only their part of a link that they share, and are judged by that.
+    fn share_links(&self, steps: &[Step], outcomes: &mut [Outcome]) {
+        let ran = steps.iter().zip(outcomes).filter_map(|(step, outcome)| match outcome {
+            Outcome::Ran(report) => Some((step, &mut **report)),
+            Outcome::Skipped(_) => None,
+        });
+        let (steps, mut reports): (Vec<_>, Vec<_>) = ran.unzip();
+        if reports.len() > 1 {
+            set_ceilings(&mut reports);
+            steps
+                .into_iter()
+                .zip(reports)
+                .for_each(|(step, report)| report.apply(&step.marks, self.baseline));
+        }
     }
 
     fn run_together(&self, client: &Client, steps: &[Step], show: &mut dyn FnMut(f64)) -> Vec<Outcome> {

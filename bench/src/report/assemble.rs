@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, time::SystemTime};
 
-use rbench_transports::{Cause, ConnectMode, Op};
+use rbench_transports::{Cause, ConnectMode, Op, route::Pairing};
 
-use super::{Connections, Host, Point, Report, Verdict};
+use super::{Connections, Host, Point, Report, Verdict, set_ceilings};
 use crate::{
     Failure, Plan, Side,
     driver::Findings,
@@ -15,6 +15,7 @@ use crate::{
 pub(crate) fn assemble(
     plan: Plan,
     started: SystemTime,
+    pairing: Option<Pairing>,
     mut client: Findings,
     mut server: Findings,
 ) -> Report {
@@ -34,6 +35,7 @@ pub(crate) fn assemble(
     let verdict = if client.was_interrupted { Verdict::Interrupted } else { Verdict::Pass };
     let mut report = Report {
         verdict,
+        pairing,
         points,
         connections: client.churn.map(|tally| Connections::new(tally, server.churn.unwrap_or_default())),
         port: server.port,
@@ -43,7 +45,7 @@ pub(crate) fn assemble(
         server: Some(server.host),
         ..Report::empty(plan, started)
     };
-    add_link_shares(&mut report);
+    set_ceilings(&mut [&mut report]);
     add_ends_to_hint(&mut report);
     make_plan_effective(&mut report);
     report.judge();
@@ -53,17 +55,6 @@ pub(crate) fn assemble(
 fn point(client: Option<(Label, Tally)>, server: Option<(Label, Tally)>) -> Option<Point> {
     let ((label, client), (their_label, server)) = (client.unzip(), server.unzip());
     Point::new(label.or(their_label)?, client.unwrap_or_default(), server.unwrap_or_default())
-}
-
-fn add_link_shares(report: &mut Report) {
-    let Some(rate) = report.link_rate_gbit().filter(|_| matches!(report.plan.test, Test::Bandwidth(_)))
-    else {
-        return;
-    };
-    for point in &mut report.points {
-        point.link_share =
-            point.gbit_per_second.map(|gbit| gbit / rate / point.directions.len().max(1) as f64);
-    }
 }
 
 /// Most failures of a path come from ends that differ, so the two are set side by side.

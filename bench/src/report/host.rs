@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rbench_transports::{
     Clock, Link,
     host::{
-        Cpu, Inventory, Port, Sysfs,
+        Cpu, Hardware, Inventory, Port, Sysfs,
         counters::{self, Counters, Trouble},
         resources::{Kind, Resource},
     },
@@ -13,6 +13,8 @@ use rbench_transports::{
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::Ceiling;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -38,9 +40,18 @@ pub struct Host {
     pub governors: Vec<String>,
     pub clock: Option<ClockFacts>,
     pub nic: Option<Port>,
+    /// The NIC's PCIe links, and the interface or bond that the run used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hardware: Option<Hardware>,
+    /// The most payload that this end can carry in one direction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ceiling: Option<Ceiling>,
     /// How far each counter moved. They count all users of the port.
     pub counters: Option<Counters>,
-    /// Those that stood at their ceiling in the end, and so may have missed events.
+    /// Why some or all of the counters could not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counters_gap: Option<String>,
+    /// Those that stood at their highest value in the end, and so may have missed events.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub saturated_counters: Vec<String>,
     /// What the device reported on its own.
@@ -53,7 +64,17 @@ impl Host {
         let mut nic = end.port.as_ref().and_then(|name| inventory.port(name)).cloned();
         // A table can have hundreds of entries; the one in use is what matters.
         nic.iter_mut().for_each(|nic| nic.gids.retain(|gid| Some(gid.index) == end.gid_index));
-        Self { host: inventory.host.clone(), kernel: inventory.kernel.clone(), nic, ..Self::default() }
+        let mut hardware = nic.as_ref().and_then(|nic| inventory.hardware_of(nic)).cloned();
+        let interface =
+            nic.iter().flat_map(|nic| &nic.gids).next().map_or(end.interface, |gid| gid.interface);
+        hardware.iter_mut().for_each(|hardware| hardware.interfaces.retain(|it| it.index == interface));
+        Self {
+            host: inventory.host.clone(),
+            kernel: inventory.kernel.clone(),
+            nic,
+            hardware,
+            ..Self::default()
+        }
     }
 
     /// What only the host itself knows.
@@ -82,8 +103,7 @@ impl Host {
 
     /// The counters that mean trouble and have moved.
     pub fn troubles(&self) -> impl Iterator<Item = (Trouble, &str, u64)> {
-        let moved = self.counters.iter().flatten().filter(|counter| *counter.1 > 0);
-        moved.filter_map(|(name, change)| Some((counters::trouble(name)?, name.as_str(), *change)))
+        self.counters.iter().flat_map(counters::troubles).filter(|(_, _, change)| *change > 0)
     }
 }
 

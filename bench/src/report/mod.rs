@@ -1,6 +1,7 @@
 //! The result of a run. It holds facts; checks, warnings and the verdict are pure functions of them.
 
 mod assemble;
+mod ceiling;
 mod checks;
 mod connections;
 mod host;
@@ -10,12 +11,13 @@ mod warnings;
 
 use std::time::SystemTime;
 
-use rbench_transports::{ErrorKind, Fabric};
+use rbench_transports::{ErrorKind, Fabric, route::Pairing};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::assemble::assemble;
+pub(crate) use self::{assemble::assemble, ceiling::set_ceilings};
 pub use self::{
+    ceiling::{Ceiling, NoCeiling},
     connections::{ConnectionFailure, Connections, PortReuse, Probe, Stage},
     host::{Audit, ClockFacts, Host},
     point::{Direction, Interval, Latency, Meaning, Point, Shape, Thread},
@@ -43,6 +45,9 @@ pub struct Report {
     pub started: String,
     /// The effective settings, enough to repeat the run.
     pub plan: Plan,
+    /// The two RDMA ports, and why they were chosen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pairing: Option<Pairing>,
     pub client: Option<Host>,
     pub server: Option<Host>,
     pub points: Vec<Point>,
@@ -145,6 +150,7 @@ impl Report {
             rbench: crate::VERSION.into(),
             started: timestamp(started),
             plan,
+            pairing: None,
             client: None,
             server: None,
             points: Vec::new(),
@@ -232,7 +238,17 @@ impl Report {
             .or(self.plan.path.transport)
     }
 
-    /// The rate of the slower of the two ports.
+    /// Whether both ends are one port of one machine.
+    pub fn is_loopback(&self) -> bool {
+        // A result from an older rbench has only the names to go by.
+        let port = |host: &'_ Option<Host>| {
+            Some((host.as_ref()?.host.clone(), host.as_ref()?.nic.as_ref()?.name.clone()))
+        };
+        let by_name = || port(&self.client).is_some_and(|near| Some(near) == port(&self.server));
+        self.pairing.as_ref().map_or_else(by_name, |pairing| pairing.is_loopback)
+    }
+
+    /// The nominal rate of the slower of the two ports. [`Self::ceiling`] has what they can carry.
     pub fn link_rate_gbit(&self) -> Option<f64> {
         let rate = |host: &Option<Host>| host.as_ref()?.nic.as_ref()?.rate_gbit;
         Some(rate(&self.client)?.min(rate(&self.server)?)).filter(|rate| *rate > 0.0)

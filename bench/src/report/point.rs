@@ -24,7 +24,7 @@ pub struct Point {
     pub ops_per_second: Option<f64>,
     /// Payload, in 10^9 bits.
     pub gbit_per_second: Option<f64>,
-    /// Of the link's rate, from 0 to 1; for each direction, where there are two.
+    /// Of the lower end's ceiling, from 0 to 1; for each direction, where there are two.
     pub link_share: Option<f64>,
     pub latency_ns: Option<Latency>,
     pub verified_bytes: Option<u64>,

@@ -30,7 +30,7 @@ use crate::{
     Bare, Failure, Interrupt, Layer, Plan, Report, Side, Token,
     audit::Tenancy,
     client::inventory_for,
-    control::{self, Channel, Proposal, Welcome},
+    control::{self, Channel, Choice, Features, Proposal, Welcome},
     driver::{Cores, Session},
     lock,
 };
@@ -135,7 +135,8 @@ impl Server {
         inventory
     }
 
-    /// Serves until interrupted. `log` hears of every connection, on that connection's thread.
+    /// Serves until interrupted. `log` hears of every connection, on that connection's thread, except
+    /// of those with which a client only finds out which ports to use.
     pub fn serve(&self, port: ControlPort, log: &(dyn Fn(SocketAddr, Visit) + Sync)) {
         self.serve_through(&Bare, port, log);
     }
@@ -156,7 +157,7 @@ impl Server {
                     let peer = channel.peer_address();
                     let visit = self.attend(layer, channel, number);
                     drop(tenancy);
-                    log(peer, visit);
+                    visit.into_iter().for_each(|visit| log(peer, visit));
                     self.interrupt.nudge();
                 };
                 if thread::Builder::new().name("client".into()).spawn_scoped(scope, attend).is_err() {
@@ -172,7 +173,8 @@ impl Server {
     pub fn serve_socket(&self, socket: OwnedFd) -> Result<Visit> {
         let _tenancy = Tenancy::begin();
         let channel = Channel::new(socket.into()).or_unavailable("set up the control channel")?;
-        Ok(self.attend(&Bare, Arc::new(channel), 0))
+        let visit = self.attend(&Bare, Arc::new(channel), 0);
+        visit.ok_or_else(|| Error::unavailable("serve the client", "it only looked for a pair of ports"))
     }
 
     fn next_connection(&self, port: &ControlPort, number: u64) -> Option<(Tenancy, Arc<Channel>)> {
@@ -197,7 +199,7 @@ impl Server {
         Some((tenancy, channel))
     }
 
-    fn attend(&self, layer: &impl Layer, channel: Arc<Channel>, number: u64) -> Visit {
+    fn attend(&self, layer: &impl Layer, channel: Arc<Channel>, number: u64) -> Option<Visit> {
         let limits = &self.config.limits;
         let proposal = control::admit(
             &channel,
@@ -206,18 +208,27 @@ impl Server {
             Instant::now() + limits.handshake,
         );
         lock(&self.handshakes).remove(&number);
-        let served = proposal.and_then(|Proposal { plan, offer }| {
+        let served = proposal.and_then(|Proposal { plan, offer, features, is_probe }| {
             let place = check(&plan).and_then(|()| self.quota.admit_client());
             let welcome = channel.answer(place.as_ref().map_err(Error::clone).and_then(|_| {
                 let offer = Offer { inventory: self.inventory(&plan), control: channel.local_address() };
-                Ok(Welcome { offer, key: control::unguessable()? })
+                Ok(Welcome { offer, key: control::unguessable()?, features: Features::ours() })
             }))?;
+            let choice = if features.has(Features::PAIRING) {
+                control::receive_choice(&channel, limits.frame_bytes, Instant::now() + limits.handshake)?
+            } else {
+                Choice::Run(None)
+            };
+            let Choice::Run(pairing) = choice else { return Ok(None) };
+            // No client can keep a real test out of the log by calling it a probe.
+            let is_probe = is_probe && plan == plan.probe();
             let session = Session {
                 side: Side::Server,
                 plan,
                 key: welcome.key,
                 client: offer,
                 server: welcome.offer,
+                pairing,
                 channel,
                 frame_bytes: limits.frame_bytes,
                 cores: Arc::clone(&self.cores),
@@ -225,13 +236,10 @@ impl Server {
                 program: self.config.program.clone(),
             };
             let report = session.run(layer, &self.interrupt, &mut |_| {});
-            self.has_served.store(true, SeqCst);
-            Ok(report)
+            self.has_served.fetch_or(!is_probe, SeqCst);
+            Ok((!is_probe).then(|| Visit::Served(Box::new(report))))
         });
-        served.map_or_else(
-            |error| Visit::Refused(Failure::new(Side::Server, &error)),
-            |it| Visit::Served(Box::new(it)),
-        )
+        served.unwrap_or_else(|error| Some(Visit::Refused(Failure::new(Side::Server, &error))))
     }
 }
 

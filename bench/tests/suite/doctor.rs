@@ -116,9 +116,13 @@ fn what_slows_a_host_is_measured_against_the_link() {
     assert_found(
         examine(&narrow, |_, _| {}),
         "fail pcie",
-        "x8 at 16 GT/s carries about 113 Gbit/s, less than the link's 200",
+        "PCIe 4.0 x8 carries about 115 Gbit/s, less than the link's 200",
     );
-    assert_found(examine(&narrow, |_, port| port.rate_gbit = Some(100.0)), "warn pcie", "can do x16");
+    assert_found(
+        examine(&narrow, |_, port| port.rate_gbit = Some(100.0)),
+        "warn pcie",
+        "can do PCIe 4.0 x16",
+    );
     assert_found(examine(&[], |_, port| port.numa_node = None), "warn numa", "2 nodes");
     assert_found(examine(&[], |machine, _| machine.locked_bytes = Some(8 << 20)), "warn memlock", "8.00 MiB");
     assert_found(

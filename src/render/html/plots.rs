@@ -88,8 +88,13 @@ pub(super) fn bandwidth(runs: &[Report]) -> Markup {
     let is_verified = |run: &Report| run.plan.transfer().is_some_and(|transfer| transfer.verify);
     let has_unverified = runs.iter().any(|run| is_bandwidth(run) && !is_verified(run));
     let groups = groups(runs, |run| is_bandwidth(run) && is_verified(run) != has_unverified);
-    let link = runs.iter().filter_map(Report::link_rate_gbit).reduce(f64::max);
-    let levels = link.map(|rate| (format!("link, {rate} Gbit/s"), rate)).into_iter().collect();
+    let link = runs
+        .iter()
+        .filter(|run| is_bandwidth(run))
+        .filter_map(|run| Some(run.ceiling().ok()?.gbit_per_second))
+        .reduce(f64::max);
+    let levels =
+        link.map(|rate| (format!("ceiling, {} Gbit/s", three_digits(rate)), rate)).into_iter().collect();
     let by_size = |figure: fn(&Point) -> Option<f64>| {
         groups.iter().map(|group| group.series(|point| Some((point.size as f64, figure(point)?)))).collect()
     };

@@ -23,8 +23,10 @@ use crate::render::{cell, figures, join, qualification as words, row};
 pub fn qualification(suite: &Qualification) -> String {
     let runs = &suite.runs[..];
     let failures = words::failures(suite);
-    // That no NIC was measured must not be left for the small print.
-    let is_notice = |kind| [WarningKind::NoRdmaDevice, WarningKind::SoftwareDevice].contains(&kind);
+    // That no NIC or no wire was measured must not be left for the small print.
+    let is_notice = |kind| {
+        [WarningKind::NoRdmaDevice, WarningKind::SoftwareDevice, WarningKind::Loopback].contains(&kind)
+    };
     let (notices, doubts): (Vec<_>, Vec<_>) =
         suite.warnings.iter().cloned().partition(|it| is_notice(it.kind));
     let error = suite.error.as_ref().filter(|_| failures.is_empty());
@@ -39,7 +41,7 @@ pub fn qualification(suite: &Qualification) -> String {
                 @if let Some(error) = error { (callout("fail", &error.to_string(), std::slice::from_ref(&error.hint))) }
                 @for (name, lines) in &failures { (callout("fail", name, lines)) }
             }),
-            ("Summary", html! { (warnings(&notices)) (headlines(runs)) }),
+            ("Summary", html! { (warnings(&notices)) (headlines(runs)) @for note in words::path_notes(runs) { p.note { (note) } } }),
             ("Bandwidth", plots::bandwidth(runs)),
             ("Latency", plots::latency(runs)),
             ("Over time", plots::over_time(runs)),
@@ -128,9 +130,12 @@ fn headlines(runs: &[Report]) -> Markup {
 fn moved_counters(runs: &[Report]) -> Markup {
     let mut totals: BTreeMap<_, [u64; 2]> = BTreeMap::new();
     for (side, host) in runs.iter().flat_map(Report::hosts) {
+        let troubles: BTreeMap<_, _> = host.troubles().map(|(_, name, moved)| (name, moved)).collect();
         for (name, moved) in host.counters.iter().flatten() {
-            let (trouble, port) =
-                (counters::trouble(name), cell(host.nic.as_ref(), |nic| nic.name.to_string()));
+            let trouble = counters::trouble(name);
+            let port = cell(host.nic.as_ref(), |nic| nic.name.to_string());
+            // A counter of failed completions is shown without its flushes.
+            let moved = if trouble.is_some() { troubles.get(name.as_str()).unwrap_or(&0) } else { moved };
             let total = &mut totals
                 .entry((trouble.map_or(usize::MAX, |it| it as usize), name, port))
                 .or_default()[side as usize];

@@ -104,9 +104,10 @@ pub fn serve(
     })?;
     // The coordinator is given longer than it gives: a host that it loses must not look like its death.
     while let Ok(order) = channel.receive(FRAME_BYTES, Some(Instant::now() + 3 * silence)) {
-        let ToAgent::Run { server, ports, step } = order else { continue };
+        let ToAgent::Run { server, is_address_typed, ports, step } = order else { continue };
         let target = Target::Host { name: server.ip().to_string(), port: server.port() };
-        let client = Client::new(target, Some(token.clone()), interrupt.clone());
+        let client = Client::new(target, Some(token.clone()), interrupt.clone())
+            .with_address_looked_up(!is_address_typed);
         let (channel, steps) = (Arc::clone(&channel), Arc::clone(&steps));
         threads.retain(|thread| !thread.is_finished());
         threads.push(spawn(move || {
@@ -151,22 +152,21 @@ fn call(addresses: &[SocketAddr], token: &Token) -> Result<Channel> {
 }
 
 fn describe_this_host() -> Agent {
-    let Inventory { host, kernel, ports, .. } = Inventory::of_this_host();
-    let describe = |port: Port| AgentPort {
+    let inventory = Inventory::of_this_host();
+    let describe = |port: &Port| AgentPort {
         name: port.name.to_string(),
-        rate_gbit: port.rate_gbit,
-        driver: port.driver,
-        firmware: port.firmware,
+        rate_gbit: port.rate_gbit.map(|_| inventory.total_rate_gbit(port)),
+        link_layer: Some(port.link_layer),
+        pci_address: inventory.pci_address(port).map(str::to_owned),
+        card: inventory.hardware_of(port).and_then(|hardware| hardware.card.clone()),
+        driver: port.driver.clone(),
+        firmware: port.firmware.clone(),
     };
-    let mut ports: Vec<_> = ports.into_iter().filter(Port::is_active).collect();
-    // By length first, so that mlx5_10 comes after mlx5_9.
-    ports.sort_by_key(|port| (port.name.device.len(), port.name.clone()));
-    let ports = ports.into_iter().map(describe).collect();
     Agent {
-        host: Some(host),
-        kernel: Some(kernel),
+        ports: inventory.usable_ports().into_iter().map(describe).collect(),
+        host: Some(inventory.host),
+        kernel: Some(inventory.kernel),
         rbench: Some(crate::VERSION.into()),
-        ports,
         ..Agent::default()
     }
 }

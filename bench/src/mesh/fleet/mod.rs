@@ -248,11 +248,14 @@ impl Fleet for Agents {
         let (mut measurements, mut busy) = (vec![Measurement::default(); jobs.len()], HashMap::new());
         for (number, job) in jobs.iter().enumerate() {
             if let (Some(client), Some(server)) = (&self.lines[job.client], &self.lines[job.server]) {
-                if client
-                    .channel
-                    .send(&ToAgent::Run { server: server.server, ports: job.ports.clone(), step: job.step })
-                    .is_err()
-                {
+                let typed = without_user(&self.hosts[job.server]).parse::<IpAddr>();
+                let order = ToAgent::Run {
+                    server: server.server,
+                    is_address_typed: typed == Ok(server.server.ip()),
+                    ports: job.ports.clone(),
+                    step: job.step,
+                };
+                if client.channel.send(&order).is_err() {
                     client.channel.close();
                 }
                 busy.insert(job.client, number);

@@ -42,14 +42,14 @@ pub(super) enum FromAgent {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum ToAgent {
     /// The first. The coordinator gives an agent up after `silence`, and an agent its coordinator later.
-    Brief {
-        steps: Vec<Step>,
-        silence: Duration,
-    },
+    Brief { steps: Vec<Step>, silence: Duration },
     /// The answer to each of the agent's.
     Beat,
     Run {
         server: SocketAddr,
+        /// The user named the server by this address, which then chooses its port.
+        #[serde(default)]
+        is_address_typed: bool,
         ports: Option<(String, String)>,
         step: Option<usize>,
     },

@@ -1,12 +1,15 @@
 //! Reasons to doubt a figure, each with its remedy. They never change the verdict.
 
-use rbench_transports::{Fabric, host::counters::Trouble};
+mod path;
+
+use rbench_transports::host::counters::Trouble;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Host, Interval, Report};
 use crate::{
     Side,
+    marks::Metric,
     plan::Test,
     units::{count, quantity},
 };
@@ -36,6 +39,20 @@ pub enum WarningKind {
     DeviceEvent,
     /// In a mesh: hosts differ in their active ports, or rails in their speed.
     UnevenPorts,
+    /// Both ends are one port, so the wire was not tested.
+    Loopback,
+    UntestedPorts,
+    /// The likeliest partner port was down or did not answer, and another took its place.
+    OtherPartner,
+    /// The result is above the ceiling, so a reported speed is wrong.
+    CeilingExceeded,
+    BondDegraded,
+    /// The connection did not get a setting that was asked for.
+    SettingNotApplied,
+    /// The device does not promise that the last byte of a WRITE lands last.
+    WriteOrder,
+    /// A limit on counters could not be checked, or only in part.
+    CountersUnavailable,
     /// Of a later version of rbench.
     #[serde(other)]
     Other,
@@ -70,7 +87,7 @@ impl Warnings {
 
 pub(super) fn all(report: &Report) -> Vec<Warning> {
     let mut warnings = Warnings(Vec::new());
-    of_path(report, &mut warnings);
+    path::add_all(report, &mut warnings);
     for (side, host) in report.hosts() {
         // Only these two tests are about speed.
         if report.plan.transfer().is_some() {
@@ -80,41 +97,12 @@ pub(super) fn all(report: &Report) -> Vec<Warning> {
     }
     of_rates(report, &mut warnings);
     of_losses(report, &mut warnings);
+    of_counter_limits(report, &mut warnings);
     warnings.0
 }
 
 fn list<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
-}
-
-fn of_path(report: &Report, warnings: &mut Warnings) {
-    let nics: Vec<_> = report.hosts().filter_map(|(_, host)| host.nic.as_ref()).collect();
-    if report.transport() == Some(Fabric::Shm) {
-        let message = "no RDMA device was measured: this run used shm, shared memory between two processes";
-        warnings.add(
-            WarningKind::NoRdmaDevice,
-            message,
-            "`rbench doctor` says what this host has, and how to make a soft device",
-        );
-    }
-    if let Some(nic) = nics.iter().find(|nic| nic.is_software) {
-        let message = format!(
-            "{} is a software device, so the figures are the processors' and not a NIC's",
-            nic.name.device
-        );
-        warnings.add(WarningKind::SoftwareDevice, message, "judge correctness by this run, not speed");
-    }
-    if let [client, server] = nics[..] {
-        if client.mtu != server.mtu && report.transport() != Some(Fabric::Iwarp) {
-            let message =
-                format!("the client's port has an MTU of {}, and the server's {}", client.mtu, server.mtu);
-            warnings.add(
-                WarningKind::MtuMismatch,
-                message,
-                "give both interfaces, and the switches between them, the same MTU",
-            );
-        }
-    }
 }
 
 fn of_processors(side: Side, host: &Host, warnings: &mut Warnings) {
@@ -270,5 +258,27 @@ fn of_losses(report: &Report, warnings: &mut Warnings) {
     {
         let message = "a WRITE on UC leaves no trace where it lands, so the figures count what was sent";
         warnings.add(WarningKind::LossNotCounted, message, "use --op write-imm to count what arrives");
+    }
+}
+
+fn of_counter_limits(report: &Report, warnings: &mut Warnings) {
+    let grades = || {
+        report.marks.iter().filter(|it| matches!(it.mark.metric, Metric::Counter(_)) && it.not_for.is_none())
+    };
+    let waived = grades().find_map(|grade| {
+        let reading = grade.readings.iter().find(|reading| reading.is_waived)?;
+        let why = reading.gap.as_deref().unwrap_or_default();
+        Some(format!("{} was not checked on {}, as {why}", grade.mark.metric.mark_name(), reading.subject))
+    });
+    let partial = || {
+        let mut hosts =
+            report.hosts().filter(|(_, host)| host.counters.is_some() && grades().next().is_some());
+        hosts.find_map(|(side, host)| {
+            Some(format!("only some counters of the {side} were checked: {}", host.counters_gap.as_ref()?))
+        })
+    };
+    if let Some(message) = waived.or_else(partial) {
+        let hint = "read the counters of the switch port; in a container, use the host's network namespace";
+        warnings.add(WarningKind::CountersUnavailable, message, hint);
     }
 }

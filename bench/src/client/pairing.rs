@@ -1,0 +1,68 @@
+//! Settles which ports a client uses: it proves a guess with a ping, and then keeps to it.
+
+use std::sync::Mutex;
+
+use rbench_transports::{
+    ConnectMode,
+    route::{Candidates, Pairing, PassedOver, Wishes},
+};
+
+use super::Target;
+use crate::{Plan, Report, lock, report::Verdict};
+
+/// How long a guessed partner gets to answer: this part of `--timeout`, and at least so many seconds.
+const PROBE_TIMEOUT_PART: f64 = 0.2;
+const PROBE_SECONDS: f64 = 2.0;
+
+/// The ports that earlier runs took. All runs of a suite must test the same ones, even if one of
+/// them goes down or a test would rather have another.
+#[derive(Debug, Default)]
+pub(super) struct Pairings(Mutex<Vec<((Target, Wishes), Pairing)>>);
+
+impl Pairings {
+    fn key(target: &Target, wishes: &Wishes) -> (Target, Wishes) {
+        // Only rdma_cm narrows the choice of ports.
+        let connect = wishes.connect.filter(|mode| *mode == ConnectMode::Cm);
+        (target.clone(), Wishes { connect, ..wishes.clone() })
+    }
+
+    pub fn get(&self, target: &Target, wishes: &Wishes) -> Option<Pairing> {
+        let key = Self::key(target, wishes);
+        lock(&self.0).iter().find(|(known, _)| *known == key).map(|(_, pairing)| pairing.clone())
+    }
+
+    pub fn keep(&self, target: &Target, wishes: &Wishes, pairing: Pairing) {
+        lock(&self.0).push((Self::key(target, wishes), pairing));
+    }
+}
+
+/// The first of the candidates that `ping` gets through. If there is none, the likeliest: the test
+/// itself then shows what is wrong with it.
+pub(super) fn prove(candidates: &Candidates, plan: &Plan, mut ping: impl FnMut(&Plan) -> Report) -> Pairing {
+    let timeout = plan.timeout_seconds;
+    let timeout_seconds = (PROBE_TIMEOUT_PART * timeout).max(PROBE_SECONDS).min(timeout);
+    let mut passed_over = Vec::new();
+    for candidate in [&candidates.first].into_iter().chain(&candidates.others) {
+        let report = ping(&Plan { path: candidate.apply(&plan.path), timeout_seconds, ..plan.probe() });
+        match report.error {
+            _ if report.verdict == Verdict::Interrupted => break,
+            // Corrupt data has arrived too, and is for the test to find.
+            None => {
+                let mut proven = candidate.clone();
+                proven.reason += "; a ping got through";
+                proven.passed_over.extend(passed_over);
+                return proven;
+            }
+            // The others were only tried in turn, so nobody expects them to answer.
+            Some(failure) if passed_over.is_empty() => {
+                let cause = format!("a ping failed: {}", failure.message);
+                passed_over.push(PassedOver { port: candidates.partner_in(candidate), cause });
+            }
+            Some(_) => {}
+        }
+    }
+    let mut likeliest = candidates.first.clone();
+    likeliest.reason +=
+        &format!("; no ping got through to it, or to {} other ports", candidates.others.len());
+    likeliest
+}

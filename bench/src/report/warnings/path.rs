@@ -1,0 +1,181 @@
+//! Warnings that a run did not test the path, the ports or the class that the user may think.
+
+use rbench_transports::{ConnectMode, Fabric, Link, Tuning, route::PortSummary};
+
+use super::{WarningKind, Warnings, list};
+use crate::{Report, report::NoCeiling};
+
+pub(super) fn add_all(report: &Report, warnings: &mut Warnings) {
+    of_devices(report, warnings);
+    of_ports(report, warnings);
+    of_ceiling(report, warnings);
+    of_settings(report, warnings);
+    of_write_order(report, warnings);
+}
+
+fn of_devices(report: &Report, warnings: &mut Warnings) {
+    let nics: Vec<_> = report.hosts().filter_map(|(_, host)| host.nic.as_ref()).collect();
+    if report.transport() == Some(Fabric::Shm) {
+        let message = "no RDMA device was measured: this run used shm, shared memory between two processes";
+        warnings.add(
+            WarningKind::NoRdmaDevice,
+            message,
+            "`rbench doctor` says what this host has, and how to make a soft device",
+        );
+    }
+    if let Some(nic) = nics.iter().find(|nic| nic.is_software) {
+        let message = format!(
+            "{} is a software device, so the figures are the processors' and not a NIC's",
+            nic.name.device
+        );
+        warnings.add(WarningKind::SoftwareDevice, message, "judge correctness by this run, not speed");
+    }
+    if let [client, server] = nics[..] {
+        if client.mtu != server.mtu && report.transport() != Some(Fabric::Iwarp) {
+            let message =
+                format!("the client's port has an MTU of {}, and the server's {}", client.mtu, server.mtu);
+            warnings.add(
+                WarningKind::MtuMismatch,
+                message,
+                "give both interfaces, and the switches between them, the same MTU",
+            );
+        }
+    }
+}
+
+fn of_ports(report: &Report, warnings: &mut Warnings) {
+    if let Some(nic) =
+        report.client.as_ref().and_then(|host| host.nic.as_ref()).filter(|_| report.is_loopback())
+    {
+        warnings.add(
+            WarningKind::Loopback,
+            format!("the run looped back inside {}, so the wire was not tested", nic.name),
+            "run `rbench server` on another host, or name a second port with --server-device",
+        );
+    }
+    let Some(pairing) = &report.pairing else { return };
+    if !pairing.passed_over.is_empty() {
+        let missed: Vec<_> =
+            pairing.passed_over.iter().map(|it| format!("{} ({})", it.port, it.cause)).collect();
+        warnings.add(
+            WarningKind::OtherPartner,
+            format!("the run went from {} to {}, and did not test {}", pairing.client, pairing.server, list(missed)),
+            "if that port should be the partner, check its cable; --device and --server-device allow no other",
+        );
+    }
+    let untested = match (&pairing.untested_on_client[..], &pairing.untested_on_server[..]) {
+        ([], []) => return,
+        (near, far) if near == far => format!("on each host, {}", describe(near)),
+        (near, []) => format!("on the client, {}", describe(near)),
+        ([], far) => format!("on the server, {}", describe(far)),
+        (near, far) => format!("on the client, {}; on the server, {}", describe(near), describe(far)),
+    };
+    warnings.add(
+        WarningKind::UntestedPorts,
+        format!("these active ports were not tested: {untested}"),
+        "name one with --device, or test all with `qualify --all-ports` or `mesh --pattern rails`",
+    );
+}
+
+/// Such as `mlx5_0:1, mlx5_3:1 at 400 Gbit/s (faster than the tested port) and mlx5_8:1 at 100 Gbit/s`.
+fn describe(ports: &[PortSummary]) -> String {
+    let mut ports: Vec<_> = ports.iter().collect();
+    ports.sort_by(|a, b| b.rate_gbit.total_cmp(&a.rate_gbit));
+    let groups = ports.chunk_by(|a, b| a.rate_gbit == b.rate_gbit).map(|group| {
+        let rate = if group[0].rate_gbit > 0.0 {
+            format!(" at {} Gbit/s", group[0].rate_gbit)
+        } else {
+            String::new()
+        };
+        let faster = if group[0].is_faster { " (faster than the tested port)" } else { "" };
+        format!("{}{rate}{faster}", list(group.iter().map(|port| &port.name)))
+    });
+    groups.collect::<Vec<_>>().join(" and ")
+}
+
+fn of_ceiling(report: &Report, warnings: &mut Warnings) {
+    if let Err(exceeded @ NoCeiling::Exceeded { .. }) = report.ceiling() {
+        warnings.add(
+            WarningKind::CeilingExceeded,
+            exceeded.to_string(),
+            "the driver or the hypervisor reports too low a speed; give --min-bandwidth in Gbit/s",
+        );
+    }
+    for (side, host) in report.hosts() {
+        let bond = host.hardware.as_ref().and_then(|hardware| hardware.bond.as_ref());
+        if let Some(bond) = bond.filter(|bond| !bond.down_members().is_empty()) {
+            warnings.add(
+                WarningKind::BondDegraded,
+                format!("on the {side}, {} of {} is down", list(bond.down_members()), bond.name),
+                "check that member's cable and switch port; the ceiling counts only members that are up",
+            );
+        }
+    }
+}
+
+fn of_settings(report: &Report, warnings: &mut Warnings) {
+    let tuning = &report.plan.tuning;
+    let mut said = Vec::new();
+    for (side, host) in report.hosts() {
+        for (flag, got, hint) in host.link.iter().flat_map(|link| unapplied(tuning, link)) {
+            if !said.contains(&flag) {
+                let message =
+                    format!("{flag} was not applied to {}: the {side}'s connection has {got}", report.test);
+                warnings.add(WarningKind::SettingNotApplied, message, hint);
+                said.push(flag);
+            }
+        }
+    }
+}
+
+/// Each setting that the connection did not get, with what it has instead and the reason.
+fn unapplied(tuning: &Tuning, link: &Link) -> Vec<(String, String, &'static str)> {
+    let is_cm = link.connect == ConnectMode::Cm;
+    // A direct connection fails unless the device takes these.
+    let chosen_by_cm = [
+        ("--mtu", tuning.mtu, link.mtu),
+        ("--service-level", tuning.service_level.map(u32::from), link.service_level.map(u32::from)),
+        ("--pkey-index", tuning.pkey_index.map(u32::from), link.pkey_index.map(u32::from)),
+    ];
+    let words = |got: Option<u32>| got.map_or("none".into(), |got| got.to_string());
+    let mut all = Vec::new();
+    for (flag, wanted, got) in chosen_by_cm {
+        if let Some(wanted) = wanted.filter(|_| is_cm && wanted != got) {
+            let hint = "this test is about rdma_cm, which takes that setting from the interface or the subnet manager";
+            all.push((format!("{flag} {wanted}"), words(got), hint));
+        }
+    }
+    // On RoCE v2 the lowest two bits are ECN, which the NIC sets by itself.
+    let class = |class: u8| if link.transport == Fabric::RoceV2 { class >> 2 } else { class };
+    if let Some(wanted) =
+        tuning.traffic_class.filter(|it| class(*it) != class(link.traffic_class.unwrap_or(0)))
+    {
+        let hint = if is_cm && link.transport == Fabric::Ib {
+            "with rdma_cm on InfiniBand, the subnet manager decides it; other tests can use --connect direct"
+        } else {
+            "the driver may force a class on the port; see `tc` under /sys/class/infiniband"
+        };
+        all.push((format!("--traffic-class {wanted}"), words(link.traffic_class.map(u32::from)), hint));
+    }
+    if tuning.relaxed_ordering && link.relaxed_ordering == Some(false) {
+        let hint =
+            "WRITE latency waits for the last byte, which must not overtake the others; use --op write-imm";
+        all.push(("--relaxed-ordering".into(), "strict ordering".into(), hint));
+    }
+    all
+}
+
+fn of_write_order(report: &Report, warnings: &mut Warnings) {
+    // An aligned word lands whole.
+    const WORD: u64 = 8;
+    let is_exposed = report.plan.polls_written_memory()
+        && report.points.iter().any(|point| point.op == "write" && point.size > WORD);
+    let is_unpromised = |link: &Link| link.writes_in_order == Some(false);
+    if is_exposed && report.hosts().filter_map(|(_, host)| host.link.as_ref()).any(is_unpromised) {
+        warnings.add(
+            WarningKind::WriteOrder,
+            "WRITE latency ends when the last byte has landed, and the device does not promise that it lands last",
+            "perftest measures it the same way; --op write-imm waits for the whole message",
+        );
+    }
+}
