@@ -6,7 +6,9 @@
 mod failures;
 mod features;
 mod long;
+mod nics;
 mod pair;
+mod rails;
 mod rping;
 mod suites;
 #[path = "../support/mod.rs"]

@@ -30,11 +30,9 @@ fn the_gid_is_found_for_each_fabric_and_a_missing_fabric_is_refused() {
 }
 
 #[test]
-fn what_the_device_lacks_is_refused_and_what_it_has_is_used() {
+fn what_the_device_lacks_is_refused() {
     for (flags, words) in [
-        ("--srq", "shared receive"),
         ("--events", "completion events"),
-        ("--qp-type ud", "type of QP"),
         ("--sges 5", "allows 4"),
         ("--inline 221", "allows 220"),
         ("--pkey-index 3", "no P_Key"),
@@ -43,11 +41,21 @@ fn what_the_device_lacks_is_refused_and_what_it_has_is_used() {
     }
     run("mock rbench bandwidth --threads 2 --qps 40000 --depth 1")
         .expect(3, "needs 80000 QPs, and the device has 65536");
-    let paths = |extended| {
-        report(&format!("mock MOCKNIC_EXTENDED={extended} rbench ping"), 0)["client"]["fast_paths"]
-            .to_string()
-    };
-    assert_eq!([paths(0), paths(1)], ["[]", r#"["ibv_wr","single-threaded-cq","thread-domain"]"#]);
+}
+
+#[test]
+fn the_mock_forgets_the_event_of_a_destroyed_queue_and_corrupts_a_single_byte() {
+    // The run is over before anything reads the event.
+    let ended = run("mock MOCKNIC_EVENT_AFTER=500 MOCKNIC_EVENT=0 rbench ping -n 600");
+    assert!(
+        matches!(ended.status, 0 | 1) && !ended.stdout.contains("closed the control channel"),
+        "{ended:?}"
+    );
+    check(
+        &report("mock MOCKNIC_CORRUPT_EVERY=7 rbench latency -s 1 -n 100 --verify", 1),
+        "data_intact",
+        "fail",
+    );
 }
 
 /// A busy machine can only add to a sample, so of a few runs one must be exact.

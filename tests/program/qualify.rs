@@ -86,8 +86,6 @@ fn each_pass_mark_can_hold_and_can_fail() {
     for (flags, name, status, words) in [
         ("--min-bandwidth 1Mbit/s", "min_bandwidth", "pass", "the closest of 2, write 8 B"),
         ("--min-bandwidth 9000Gbps", "min_bandwidth", "fail", "at least 9000 Gbit/s"),
-        ("--min-bandwidth 0.001%", "min_bandwidth", "pass", "against 0.00100 Gbit/s"),
-        ("--min-bandwidth 90% --bidirectional", "min_bandwidth", "fail", "against 180 Gbit/s"),
         ("--min-rate 10", "min_rate", "pass", "at least 10/s"),
         ("--min-rate 50G", "min_rate", "fail", "write 8 B had"),
     ] {

@@ -234,6 +234,31 @@ pub fn has_warning(report: &Value, kind: &str) -> bool {
     report["warnings"].as_array().unwrap().iter().any(|warning| warning["kind"] == kind)
 }
 
+/// The message of a warning that must be there.
+#[track_caller]
+pub fn warning<'a>(report: &'a Value, kind: &str) -> &'a str {
+    let found = report["warnings"].as_array().unwrap().iter().find(|warning| warning["kind"] == kind);
+    found.unwrap_or_else(|| panic!("no {kind} among {:#}", report["warnings"]))["message"].as_str().unwrap()
+}
+
+/// The client's and the server's device in a report.
+pub fn devices(report: &Value) -> [&str; 2] {
+    ["client", "server"].map(|side| report[side]["device"].as_str().unwrap_or("none"))
+}
+
+/// The `standard` profile, with the values of the keys in `changes` replaced. Its thresholds on
+/// speed are lowered, as no test here judges speed.
+pub fn shortened_standard(changes: &[(&str, &str)]) -> String {
+    let thresholds = [("min_bandwidth", "'0.001% of link'"), ("max_p99", "'10s'")];
+    let shorten = |line: &str| {
+        let key = line.split(" = ").next().unwrap();
+        let change = changes.iter().chain(&thresholds).find(|(changed, _)| *changed == key);
+        change.map_or(line.to_owned(), |(key, value)| format!("{key} = {value}"))
+    };
+    let lines: Vec<_> = include_str!("../../profiles/standard.toml").lines().map(shorten).collect();
+    lines.join("\n") + "\n[defaults]\nwarmup = 0\n"
+}
+
 /// A folder of a test's own, in which its commands run.
 pub struct Scratch(tempfile::TempDir);
 

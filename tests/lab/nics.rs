@@ -1,0 +1,129 @@
+//! What real NICs and their hosts need of rdma_cm and netlink, which the mock NIC does not have.
+
+use std::{
+    io::{Read, Write},
+    os::unix::net::UnixListener,
+    sync::mpsc,
+    thread,
+};
+
+use crate::{fabrics, support::*};
+
+const IWARP_MODELS: [(&str, u32); 3] = [("cxgb4", 0x1425), ("irdma-iwarp", 0x8086), ("erdma", 0x1ded)];
+
+/// siw with the identity and the limits of each iWARP NIC. Its link is a loopback, so `standard`
+/// must fail its threshold on the link's rate, and nothing else.
+#[test]
+#[ignore = "needs the lab"]
+fn each_iwarp_model_gets_the_right_verdicts() {
+    let (scratch, transport) = (Scratch::new(), fabrics()[1].0);
+    let changes = [
+        ("duration", "'5ms'"),
+        ("conns", "3"),
+        ("count", "2"),
+        ("size", "61"),
+        ("qps", "2"),
+        ("rebind_every", "2"),
+    ];
+    // No run this short has a 99th percentile.
+    scratch.write("standard.toml", shortened_standard(&changes).replace("max_p99", "max_p50"));
+    let smoke = include_str!("../../profiles/smoke.toml");
+    scratch.write(
+        "smoke.toml",
+        smoke.replace("000", "0").replace("conns = 50", "conns = 5").replace("count = 200", "count = 5"),
+    );
+    for (model, vendor) in IWARP_MODELS {
+        let report = |arguments: &str, status| {
+            let as_model = script("lab/as-model");
+            scratch.report(
+                &format!(
+                    "{} {model} rbench {arguments} --transport {transport} --timeout 30",
+                    as_model.display()
+                ),
+                status,
+            )
+        };
+        check(&report("doctor", 0), "full_message", "pass");
+        let smoke = report("qualify --profile smoke.toml", 0);
+        assert!(
+            smoke["runs"][0]["client"]["nic"]["vendor_id"] == vendor
+                && !has_warning(&smoke, "software_device")
+        );
+        let standard = report("qualify --profile standard.toml", 1);
+        assert_contains(check(&standard, "line rate", "fail"), "looped back");
+        assert_eq!(
+            each(&standard["checks"], "status").iter().filter(|status| *status == "fail").count(),
+            1,
+            "{:#}",
+            standard["checks"]
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn the_socket_to_ibacm_is_no_leak() {
+    const SOCKET: &str = "/run/ibacm.sock";
+    let transport = fabrics()[0].0;
+    let listener = UnixListener::bind(SOCKET).unwrap();
+    let (tell, callers) = mpsc::channel();
+    thread::spawn(move || {
+        for mut caller in listener.incoming().flatten() {
+            let _ = tell.send(());
+            // librdmacm takes so short an answer for a refusal, and asks the kernel instead.
+            thread::spawn(move || {
+                while caller.read(&mut [0; 1024]).is_ok_and(|bytes| bytes > 0)
+                    && caller.write_all(&[0]).is_ok()
+                {}
+            });
+        }
+    });
+    let churn = run(&format!("rbench churn --transport {transport} --conns 3 --json"));
+    std::fs::remove_file(SOCKET).unwrap();
+    assert!(callers.try_recv().is_ok(), "librdmacm did not use the socket");
+    check(&churn.report(0), "no_leaks", "pass");
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn both_ways_of_connecting_have_one_ack_timeout() {
+    let transport = fabrics()[0].0;
+    for connect in ["cm", "direct"] {
+        let ping = report(&format!("rbench ping -n 1 --transport {transport} --connect {connect}"), 0);
+        assert_eq!([&ping["client"]["qp_timeout"], &ping["server"]["qp_timeout"]], [18, 18], "{connect}");
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn rdma_cm_takes_the_traffic_class_and_what_it_cannot_take_is_reported() {
+    let [(roce, ..), (iwarp, ..)] = fabrics();
+    let churn = report(
+        &format!("rbench churn --conns 2 --transport {roce} --traffic-class 106 --mtu 512 --pkey-index 0"),
+        0,
+    );
+    assert!(
+        churn["client"]["connect"] == "cm" && churn["client"]["traffic_class"] == 106,
+        "{:#}",
+        churn["client"]
+    );
+    let unapplied: Vec<_> =
+        each(&churn["warnings"], "message").into_iter().filter(|it| it.contains("not applied")).collect();
+    assert_eq!(unapplied, ["--mtu 512 was not applied to churn: the client's connection has 1024"]);
+    let ping = report(&format!("rbench ping -n 1 --transport {roce} --traffic-class 106"), 0);
+    assert!(ping["server"]["traffic_class"] == 106 && !has_warning(&ping, "setting_not_applied"));
+    run(&format!("rbench churn --transport {iwarp} --mtu 512")).expect(3, "iwarp has no setting for --mtu");
+}
+
+/// The namespace gets the device's address, as a container's own interface would have one.
+#[test]
+#[ignore = "needs the lab"]
+fn counters_come_by_netlink_in_a_network_namespace() {
+    let (_, device, address) = fabrics()[0];
+    let setup = format!("mount -t sysfs sys /sys && ip link set lo up && ip address add {address}/32 dev lo");
+    let is_hidden = format!("test ! -e /sys/class/infiniband/{device}/ports/1/hw_counters");
+    let ping = format!("rbench ping -d {device} --connect direct --max-counter errors=0 --json");
+    let ping = run(&format!("unshare --net --mount bash -c \"{setup} && {is_hidden} && {ping} \"")).report(0);
+    check(&ping, "max_errors", "pass");
+    assert!(number(&ping["client"]["counters"]["sent_pkts"]) > 0.0);
+}
