@@ -22,7 +22,13 @@ fn a_profile_of_format_1_means_what_it_did() {
     scratch.run(&format!("cp {} .", repository("tests/program/saved/qualify.json"))).expect(0, "");
     for text in [text.clone(), format!("\u{feff}{}", text.replace('\n', "\r\n"))] {
         scratch.write("p.toml", text);
-        let suite = scratch.report("mock rbench qualify --profile p.toml", 0);
+        let suite = scratch.report("mock rbench qualify --profile p.toml", 1);
+        // Its share of the link cannot be measured in a loopback. All else passes.
+        assert_eq!(each(&suite["runs"], "verdict"), [&["fail"; 2][..], &["pass"; 7]].concat());
+        assert_contains(
+            check(&suite, "sweep write qps=1", "fail"),
+            "min_bandwidth: wanted at least 0.01% of the link",
+        );
         let names = "sweep write qps=1, sweep write qps=2, sweep read qps=1, sweep read qps=2, latency, latency verify, churn, churn #2, transaction";
         assert_eq!(each(&suite["runs"], "name").join(", "), names);
         let run = |at: usize| &suite["runs"][at];
