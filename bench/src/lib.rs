@@ -13,6 +13,7 @@ mod failure;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod interrupt;
+mod link_health;
 pub mod marks;
 mod measure;
 pub mod mesh;

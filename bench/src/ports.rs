@@ -22,6 +22,14 @@ pub struct PortSelection {
     pub expected: Option<usize>,
 }
 
+pub(crate) struct PortFacts {
+    /// `NAME:PORT`.
+    pub name: String,
+    pub rate_gbit: f64,
+    pub card: Option<String>,
+    pub is_usable: bool,
+}
+
 impl PortSelection {
     pub fn new(list: Option<PortList>, expected: Option<usize>) -> Self {
         Self { list, expected }
@@ -44,26 +52,41 @@ impl PortSelection {
         ))
     }
 
-    /// What is wrong with a host whose usable ports are `ports`, each `NAME:PORT` with its rate.
+    /// Why a host with these ports is not known to have the expected number.
     ///
     /// Without a list only the fastest count, or a management port would make up for a dead rail.
-    pub(crate) fn shortfall(&self, ports: &[(String, f64)]) -> Option<String> {
-        let fastest = ports.iter().map(|(_, rate)| *rate).fold(0.0, f64::max);
-        let counts = |(name, rate): &&(String, f64)| {
-            self.list.as_ref().map_or(*rate == fastest, |it| it.includes(name))
+    pub(crate) fn shortfall(&self, ports: &[PortFacts]) -> Option<String> {
+        let expected = self.expected?;
+        let (usable, idle): (Vec<_>, Vec<_>) = ports.iter().partition(|port| port.is_usable);
+        let fastest = usable.iter().map(|port| port.rate_gbit).fold(0.0, f64::max);
+        let counts = |port: &&PortFacts| {
+            self.list.as_ref().map_or(port.rate_gbit == fastest, |it| it.includes(&port.name))
         };
-        let counted: Vec<_> = ports.iter().filter(counts).map(|(name, _)| name.as_str()).collect();
-        let expected = self.expected.filter(|expected| counted.len() < *expected)?;
-        let which = match &self.list {
-            Some(list) => format!(" that match `{list}`"),
-            None if counted.len() < ports.len() => format!(" at its fastest rate, {fastest} Gbit/s"),
-            None => String::new(),
-        };
-        let names = if counted.is_empty() { String::new() } else { format!(": {}", counted.join(", ")) };
-        Some(format!(
-            "{expected} ports are expected, and the host has {} active{which}{names}",
-            counted.len()
-        ))
+        let counted: Vec<_> = usable.iter().copied().filter(counts).collect();
+        let names =
+            |ports: &[&PortFacts]| ports.iter().map(|port| port.name.as_str()).collect::<Vec<_>>().join(", ");
+        if counted.len() < expected {
+            let which = match &self.list {
+                Some(list) => format!(" that match `{list}`"),
+                None if counted.len() < usable.len() => format!(" at its fastest rate, {fastest} Gbit/s"),
+                None => String::new(),
+            };
+            let has = format!("{} active{which}: {}", counted.len(), names(&counted));
+            return Some(format!(
+                "{expected} ports are expected, and the host has {}",
+                has.trim_end_matches(": ")
+            ));
+        }
+        // A port that is down has no rate, so these may be the rails, and the active ones for management.
+        let others: Vec<_> =
+            idle.into_iter().filter(|port| counted.iter().all(|it| it.card != port.card)).collect();
+        (self.list.is_none() && others.len() >= expected).then(|| {
+            format!(
+                "{} are down, and may be the expected ports; if {} are meant, name them with --device",
+                names(&others),
+                names(&counted)
+            )
+        })
     }
 
     /// The items of the list that match none of `ports`.

@@ -75,6 +75,9 @@ pub struct PathFlags {
     #[arg(long, default_value = "auto", ignore_case = true, value_name = "HOW",
           value_parser = one_of([("auto", None), ("cm", Some(ConnectMode::Cm)), ("direct", Some(ConnectMode::Direct))]))]
     connect: std::option::Option<ConnectMode>,
+    /// Take a link of this many Gbit/s as healthy, even if its card can do more
+    #[arg(long, value_parser = values::link_rate, value_name = "GBIT")]
+    accept_rate: Option<f64>,
     /// The longest time without progress [default: 10s]
     #[arg(long, value_parser = values::seconds, value_name = "TIME")]
     pub timeout: Option<f64>,
@@ -94,7 +97,14 @@ impl PathFlags {
             connect: self.connect.filter(|_| !keeps_cm).or(plan.path.connect),
         };
         let tuning = self.fabric.apply(plan.tuning);
-        Plan { path, tuning, timeout_seconds: self.timeout.unwrap_or(plan.timeout_seconds), ..plan }
+        let accepted_rate_gbit = self.accept_rate;
+        Plan {
+            path,
+            tuning,
+            accepted_rate_gbit,
+            timeout_seconds: self.timeout.unwrap_or(plan.timeout_seconds),
+            ..plan
+        }
     }
 
     pub fn tuning(&self) -> Tuning {

@@ -112,3 +112,10 @@ pub fn factor(text: &str) -> Result<f64, String> {
     let factor = text.trim().trim_end_matches('x').parse::<f64>().ok();
     factor.filter(|it| it.is_finite() && *it > 1.0).ok_or_else(|| "give a factor over 1, such as 2.1".into())
 }
+
+/// `100`, or `100Gbit/s`.
+pub fn link_rate(text: &str) -> Result<f64, String> {
+    let bare =
+        text.trim().trim_end_matches(['G', 'g']).parse::<f64>().ok().filter(|it| it.is_finite() && *it > 0.0);
+    bare.map_or_else(|| units::parse_gbit(text), Ok)
+}

@@ -16,8 +16,11 @@ pub fn run(path: &Path, output: &Output) -> Outcome {
     let (results, plan) = (Results::new(output)?, path.plan(Test::Ping(Ping::default()))?);
     plan.validate().map_err(Problem::usage)?;
     // A path over tcp or shm owes nothing to this host's RDMA.
-    let own =
-        if plan.path.transport.is_none_or(Fabric::is_rdma) { Machine::this().examine() } else { Vec::new() };
+    let own = if plan.path.transport.is_none_or(Fabric::is_rdma) {
+        Machine::this().examine_accepting(plan.accepted_rate_gbit)
+    } else {
+        Vec::new()
+    };
     let diagnosis = if path.host.is_some() || plan.path.names_a_path() || plan.tuning != Tuning::default() {
         examine_path(&path.client()?, &plan, own)
     } else {

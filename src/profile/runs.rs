@@ -15,8 +15,9 @@ use crate::{args::TestCommand, spelling::nearest};
 const MOST_RUNS: usize = 1024;
 const OWN_KEYS: [&str; 4] = ["run", "name", "optional", "marks"];
 /// They belong to a host or to one use of the profile.
-const COMMAND_LINE_ONLY: [&str; 12] = [
+const COMMAND_LINE_ONLY: [&str; 13] = [
     "transport",
+    "accept_rate",
     "device",
     "server_device",
     "gid_index",

@@ -118,9 +118,8 @@ fn a_device_that_is_removed_or_a_link_that_goes_down_ends_the_run() {
                 "set -e; ip link add spare0 type veth peer name spare1; ip address add 198.18.9.1/24 dev spare0; \
                  ip link set spare0 up; ip link set spare1 up; rdma link add spare type {kind} netdev spare0"
             ));
-            let client = start(&format!(
-                "rbench latency -d spare --transport {transport} -D 500 --warmup 0 --timeout 3 --json"
-            ));
+            let client =
+                start(&format!("rbench latency -d spare --transport {transport} -D 500 --warmup 0 --json"));
             client.await_measuring();
             std::thread::sleep(std::time::Duration::from_secs(1));
             let blow = start(blow);

@@ -33,3 +33,25 @@ fn five_thousand_held_connections_take_under_64_kib_each() {
         assert!(kib_each < 64.0);
     }
 }
+
+/// siw talks to itself here, so the threshold on the link's rate must fail, and nothing else.
+#[test]
+#[ignore = "needs the lab"]
+fn each_iwarp_model_gets_the_right_verdict_from_standard() {
+    let scratch = Scratch::new();
+    let changes = [
+        ("duration", "'5ms'"),
+        ("conns", "3"),
+        ("count", "2"),
+        ("size", "61"),
+        ("qps", "2"),
+        ("rebind_every", "2"),
+    ];
+    // No run this short has a 99th percentile.
+    scratch.write("standard.toml", shortened_standard(&changes).replace("max_p99", "max_mean"));
+    crate::nics::for_each_iwarp_model(&scratch, |report, _| {
+        let standard = report("qualify --profile standard.toml", 1);
+        assert_contains(check(&standard, "line rate", "fail"), "looped back");
+        assert_eq!(each(&standard["checks"], "status")[1], "pass", "{:#}", standard["checks"]);
+    });
+}

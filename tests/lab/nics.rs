@@ -11,53 +11,39 @@ use crate::{fabrics, support::*};
 
 const IWARP_MODELS: [(&str, u32); 3] = [("cxgb4", 0x1425), ("irdma-iwarp", 0x8086), ("erdma", 0x1ded)];
 
-/// siw with the identity and the limits of each iWARP NIC. Its link is a loopback, so `standard`
-/// must fail its threshold on the link's rate, and nothing else.
-#[test]
-#[ignore = "needs the lab"]
-fn each_iwarp_model_gets_the_right_verdicts() {
-    let (scratch, transport) = (Scratch::new(), fabrics()[1].0);
-    let changes = [
-        ("duration", "'5ms'"),
-        ("conns", "3"),
-        ("count", "2"),
-        ("size", "61"),
-        ("qps", "2"),
-        ("rebind_every", "2"),
-    ];
-    // No run this short has a 99th percentile.
-    scratch.write("standard.toml", shortened_standard(&changes).replace("max_p99", "max_p50"));
-    let smoke = include_str!("../../profiles/smoke.toml");
-    scratch.write(
-        "smoke.toml",
-        smoke.replace("000", "0").replace("conns = 50", "conns = 5").replace("count = 200", "count = 5"),
-    );
+/// Calls `test` for each iWARP NIC, with a way to run rbench on siw under that NIC's identity and limits.
+pub fn for_each_iwarp_model(scratch: &Scratch, test: impl Fn(&dyn Fn(&str, i32) -> serde_json::Value, u32)) {
+    let transport = fabrics()[1].0;
     for (model, vendor) in IWARP_MODELS {
+        let rbench = format!("{} {model} rbench", script("lab/as-model").display());
+        let server = serve(&format!("{rbench} server"));
         let report = |arguments: &str, status| {
-            let as_model = script("lab/as-model");
             scratch.report(
-                &format!(
-                    "{} {model} rbench {arguments} --transport {transport} --timeout 30",
-                    as_model.display()
-                ),
+                &format!("{rbench} {arguments} {} --transport {transport} --timeout 30", server.at),
                 status,
             )
         };
-        check(&report("doctor", 0), "full_message", "pass");
+        test(&report, vendor);
+    }
+}
+
+#[test]
+#[ignore = "needs the lab"]
+fn each_iwarp_model_passes_the_doctor_and_smoke() {
+    let scratch = Scratch::new();
+    // Under emulation, the counts must be lower.
+    let smoke =
+        include_str!("../../profiles/smoke.toml").replace("000", "0").replace("conns = 50", "conns = 5");
+    scratch.write("smoke.toml", smoke.replace("count = 200", "count = 5"));
+    for_each_iwarp_model(&scratch, |report, vendor| {
         let smoke = report("qualify --profile smoke.toml", 0);
+        check(&smoke["diagnoses"][0], "iwpmd", "pass");
+        check(&smoke["diagnoses"][0], "full_message", "pass");
         assert!(
             smoke["runs"][0]["client"]["nic"]["vendor_id"] == vendor
                 && !has_warning(&smoke, "software_device")
         );
-        let standard = report("qualify --profile standard.toml", 1);
-        assert_contains(check(&standard, "line rate", "fail"), "looped back");
-        assert_eq!(
-            each(&standard["checks"], "status").iter().filter(|status| *status == "fail").count(),
-            1,
-            "{:#}",
-            standard["checks"]
-        );
-    }
+    });
 }
 
 #[test]

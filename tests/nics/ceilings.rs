@@ -131,7 +131,7 @@ fn a_dead_member_of_a_bond_fails_the_doctor_and_warns_in_a_test() {
     );
     let run = hosts.report(&format!("{SHORT} --qps 4"), 0);
     assert_ceiling(&run["client"]["ceiling"], 98.0, "RoCE v2 at MTU 4096, on 1 of the bond's 2 members");
-    assert_contains(warning(&run, "bond_degraded"), "on the client");
+    assert_contains(warning(&run, "degraded_link"), "on the client");
 }
 
 #[test]

@@ -23,6 +23,37 @@ fn a_link_or_a_slot_below_the_cards_best_fails() {
     }
 }
 
+/// Such a link lowers the ceiling, so a threshold on the link's rate would pass.
+#[test]
+#[ignore = "needs namespaces"]
+fn a_degraded_link_fails_a_suite_on_the_server_too_and_a_mesh_on_any_host() {
+    for (settings, name) in [
+        ("MODEL=mlx5-roce 1:TRAINED=1x2", "pcie"),
+        ("MODEL=mlx5-ib 1:RATE=SDR-1X", "link_rate"),
+        ("HOST=bond 1:BOND_DOWN=1", "bond"),
+    ] {
+        let hosts = Hosts::pair(settings);
+        let mesh = hosts.mesh("", 1);
+        assert_eq!(
+            (each(&mesh["suspects"], "kind"), &mesh["bad_hosts"][0]),
+            (vec!["nic".into()], &"node1".into())
+        );
+        let suite = hosts.report("qualify node1 --profile ping.toml", 1);
+        check(&suite["diagnoses"][0], name, "fail");
+        assert_contains(warning(&suite, "degraded_link"), "on the server");
+    }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_rate_that_is_intended_can_be_accepted() {
+    let hosts = Hosts::pair("MODEL=mlx5-ib RATE=EDR");
+    hosts.mesh("--accept-rate 100", 0);
+    hosts.report("qualify node1 --profile ping.toml --accept-rate 100Gbit/s", 0);
+    hosts.report("doctor --accept-rate 100", 0);
+    hosts.report("doctor --accept-rate 200", 1);
+}
+
 #[test]
 #[ignore = "needs namespaces"]
 fn a_card_at_its_best_only_warns_of_a_slow_pcie_link() {

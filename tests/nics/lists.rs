@@ -98,13 +98,40 @@ fn a_missing_rail_fails_whichever_host_lacks_it() {
         // Its four other active ports must not make up for it.
         ("2:MISSING=mlx5_4", "--expect-ports 8", "expected_ports", "has 7 active at its fastest rate"),
         ("2:DOWN=mlx5_4", "-d mlx5_[3-5]", "named_ports", "names mlx5_4"),
-        ("1:DOWN=mlx5_4", "-d mlx5_[0,3-6]", "partner", "none reached the server's mlx5_4:1 (it is down)"),
-        ("1:MISSING=mlx5_4", "-d mlx5_[0,3-6] --expect-ports 5", "partner", "have only 4 partners"),
+        ("1:DOWN=mlx5_4", "-d mlx5_4,mlx5_9", "partner", "did not reach the server's mlx5_4:1 (it is down)"),
+        (
+            "1:MISSING=mlx5_4",
+            "-d mlx5_4,mlx5_9",
+            "partner",
+            "did not reach the server's mlx5_4:1 (it is absent)",
+        ),
+        (
+            "1:SWAP=mlx5_3,mlx5_4 SPINE=0",
+            "-d mlx5_3,mlx5_4",
+            "partner",
+            "; mlx5_4:1 did not reach the server's mlx5_4:1",
+        ),
+        // With every rail down, the storage ports are the fastest.
+        (
+            "DOWN=rail0,rail1,rail2,rail3,rail4,rail5,rail6,rail7",
+            "--expect-ports 2",
+            "expected_ports",
+            "may be the expected ports",
+        ),
     ] {
         let suite = with_ping_profile(&format!("HOST=dgx-ib SPINE=1 {fault}"))
             .report(&format!("{ALL_PORTS} {flags}"), 1);
         assert_contains(check(coverage(&suite), name, "fail"), words);
     }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn ports_that_share_a_partner_warn_and_fail_where_a_number_is_expected() {
+    let hosts = with_ping_profile("HOST=dgx-flat SPINE=1 1:HOST=single MODEL=mlx5-roce");
+    let line = format!("{ALL_PORTS} -d mlx5_0,mlx5_3");
+    assert_contains(check(coverage(&hosts.report(&line, 0)), "partner", "pass"), "have only 1 partners");
+    check(coverage(&hosts.report(&format!("{line} --expect-ports 2"), 1)), "partner", "fail");
 }
 
 #[test]
@@ -116,7 +143,7 @@ fn a_meshs_rails_are_the_fastest_ports_or_those_of_a_list() {
     assert_contains(warning(&mesh, "untested_ports"), "mlx5_1:1, mlx5_2:1, mlx5_7:1, mlx5_8:1");
     assert_eq!(rails(&hosts.mesh("--pattern rails -d mlx5_[1-3]", 0)), ["mlx5_1", "mlx5_2", "mlx5_3"]);
     // A rail that is slow on every host is still a rail.
-    assert_eq!(rails(&Hosts::pair("HOST=dgx-ib RATE=mlx5_4:HDR").mesh("--pattern rails", 0)), RAILS);
+    assert_eq!(rails(&Hosts::pair("HOST=dgx-ib RATE=mlx5_4:HDR").mesh("--pattern rails", 1)), RAILS);
     assert_eq!(
         Hosts::new(3, "HOST=container").mesh("--pattern rails", 0)["pairs"].as_array().unwrap().len(),
         6

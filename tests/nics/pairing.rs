@@ -90,6 +90,8 @@ fn a_guess_that_does_not_answer_gives_way_and_is_reported() {
 fn a_rail_that_is_down_on_the_server_is_named() {
     let ping = Hosts::pair("HOST=dgx-flat SPINE=1 1:DOWN=mlx5_3").report("ping node1 -d mlx5_3", 0);
     assert_contains(warning(&ping, "other_partner"), "the server's mlx5_3:1 (it is down)");
+    let unnamed = Hosts::pair("HOST=dgx-ib 1:DOWN=mlx5_0").report("ping node1", 0);
+    assert_eq!(devices(&unnamed), ["mlx5_3", "mlx5_3"]);
     // Without a spine nothing answers, and the management port must not stand in.
     let ping = Hosts::pair("HOST=dgx-flat 1:DOWN=mlx5_3").report("ping node1 -d mlx5_3 --qp-timeout 8", 1);
     assert_contains(reason(&ping), "no ping got through to it, or to 6 other ports");

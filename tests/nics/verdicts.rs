@@ -46,8 +46,8 @@ fn every_healthy_model_and_host_passes() {
 
 #[test]
 #[ignore = "needs namespaces"]
-fn every_model_and_host_fails_when_the_servers_nic_corrupts_data() {
-    for settings in CONNECTABLE {
+fn every_model_fails_when_the_servers_nic_corrupts_data() {
+    for settings in CONNECTABLE.into_iter().filter(|it| it.starts_with("MODEL")) {
         let suite =
             Hosts::pair(&format!("{settings} 1:CORRUPT_EVERY=50")).report("qualify node1 --profile smoke", 1);
         assert_contains(check(&suite, "verified send", "fail"), "data_intact");

@@ -125,9 +125,16 @@ impl Process {
 
     /// Waits until a worker has been spinning for a while.
     pub fn await_measuring(&self) {
-        until("a worker", || (self.count("task") > 4).then_some(()));
+        let is_alive = || !fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap().contains(") Z ");
+        let until = |what, is_ready: &dyn Fn() -> bool| {
+            until(what, || {
+                assert!(is_alive(), "`{}` has ended: {}{}", self.line, self.output(0), self.output(1));
+                is_ready().then_some(())
+            })
+        };
+        until("a worker", &|| self.count("task") > 4);
         let before = self.cpu_time();
-        until("the measurement", || (self.cpu_time() > before + 40).then_some(()));
+        until("the measurement", &|| self.cpu_time() > before + 40);
     }
 
     pub fn wait(mut self) -> Ended {

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use rbench_transports::{
     ConnectMode,
-    route::{Candidates, Pairing, PassedOver, Wishes},
+    route::{Candidates, Pairing, Wishes},
 };
 
 use super::Target;
@@ -55,8 +55,7 @@ pub(super) fn prove(candidates: &Candidates, plan: &Plan, mut ping: impl FnMut(&
             }
             // The others were only tried in turn, so nobody expects them to answer.
             Some(failure) if passed_over.is_empty() => {
-                let cause = format!("a ping failed: {}", failure.message);
-                passed_over.push(PassedOver { port: candidates.partner_in(candidate), cause });
+                passed_over.push(candidates.pass_over_first(format!("a ping failed: {}", failure.message)));
             }
             Some(_) => {}
         }

@@ -11,8 +11,11 @@ use rbench_transports::{
     route::wrong_roce_mode,
 };
 
-use super::{Finding, links::Nic};
-use crate::units::rough_bytes;
+use super::Finding;
+use crate::{
+    link_health::{Health, Level, Nic},
+    units::rough_bytes,
+};
 
 /// Enough for the default sweeps. Real applications want no limit at all.
 const ENOUGH_LOCKED_BYTES: u64 = 256 << 20;
@@ -44,6 +47,11 @@ impl Machine {
     }
 
     pub fn examine(&self) -> Vec<Finding> {
+        self.examine_accepting(None)
+    }
+
+    /// A link of `accepted_gbit` or more counts as healthy, whatever its card could do.
+    pub fn examine_accepting(&self, accepted_gbit: Option<f64>) -> Vec<Finding> {
         let in_kernel = self.sysfs.list("class/infiniband");
         let mut findings = vec![self.devices(&in_kernel)];
         if !in_kernel.is_empty() {
@@ -54,18 +62,17 @@ impl Machine {
         let nics: Vec<_> = self.inventory.ports.iter().map(read).collect();
         for nic in &nics {
             let port = nic.port;
-            let of_port = [
-                Some(self.state(port)),
-                nic.link_rate(&nics),
-                nic.bond(),
+            let links = nic.examine(&nics, accepted_gbit).into_iter().map(of_a_link);
+            let others = [
+                nic.hardware.pcie.is_empty().then(|| Finding::skip("pcie", "the device shows no PCIe link")),
                 subnet_manager(port),
                 self.addresses(port),
                 roce_mode(port),
-                Some(nic.pcie(&nics)),
                 self.numa(port),
                 self.iwpmd(port),
             ];
-            findings.extend(of_port.into_iter().flatten().map(|finding| finding.about(&port.name)));
+            let of_port = [self.state(port)].into_iter().chain(links).chain(others.into_iter().flatten());
+            findings.extend(of_port.map(|finding| finding.about(&port.name)));
         }
         findings.extend([self.memlock(), self.governor()]);
         findings
@@ -308,6 +315,14 @@ impl Machine {
             }
             None => Finding::pass("governor", "performance"),
         }
+    }
+}
+
+fn of_a_link(Health { check, level, detail, hint }: Health) -> Finding {
+    match level {
+        Level::Fault => Finding::fail(check, detail, hint),
+        Level::Warning => Finding::warn(check, detail, hint),
+        Level::Healthy => Finding::pass(check, detail),
     }
 }
 

@@ -1,7 +1,6 @@
 //! What is wrong with this host, or with the path to another, and what to do about it.
 
 mod host;
-mod links;
 mod path;
 
 use schemars::JsonSchema;

@@ -8,7 +8,7 @@ use crate::{
     client::Client,
     driver::FIRST_MESSAGE,
     plan::{Amount, Ping, Test},
-    report::{Status, Verdict, Warning, WarningKind},
+    report::{LinkFault, Status, Verdict, Warning, WarningKind},
     units,
 };
 
@@ -50,11 +50,24 @@ pub(crate) fn examine(client: &Client, plan: &Plan, own: impl FnOnce(&Report) ->
     }
     let unreached = STEPS[steps.len()..].iter().map(|name| Finding::skip(name, "an earlier step failed"));
     let mut checks = own(&last);
+    checks.extend(faults_of_the_server(&last));
     checks.extend(steps.iter().cloned().chain(unreached));
     let diagnosis = Diagnosis::new(checks);
     // A path that could not even be tried is an error, whatever else was found.
     let verdict = if last.verdict == Verdict::Pass { diagnosis.verdict } else { last.verdict };
     Diagnosis { verdict, error: last.error, ..diagnosis }
+}
+
+/// They lower the ceiling of the path, just as this host's do.
+fn faults_of_the_server(ping: &Report) -> Vec<Finding> {
+    let server = ping.server.as_ref().filter(|_| !ping.is_loopback());
+    let Some((server, nic)) = server.and_then(|server| Some((server, server.nic.as_ref()?))) else {
+        return Vec::new();
+    };
+    let finding = |it: &LinkFault| {
+        Finding::fail(&it.check, &it.detail, &it.hint).about(format!("{} of the server", nic.name))
+    };
+    server.link_faults.iter().map(finding).collect()
 }
 
 /// As far as the small ping got.

@@ -97,7 +97,10 @@ impl Run {
 
     /// What is known of a side before it has done anything.
     pub(super) fn blank_host(&self, side: Side) -> Host {
-        Host::new(&self.offer(side).inventory, self.end(side))
+        let inventory = &self.offer(side).inventory;
+        let mut host = Host::new(inventory, self.end(side));
+        host.note_link_faults(inventory, self.session.plan.accepted_rate_gbit);
+        host
     }
 
     pub fn side(&self) -> Side {

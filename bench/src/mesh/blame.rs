@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rbench_transports::ErrorKind;
 
-use super::{Mesh, Suspect, SuspectKind, TroubleKind, hosts, rails::Rail};
+use super::{AgentPort, Mesh, Suspect, SuspectKind, TroubleKind, hosts, rails::Rail};
 use crate::{
+    ports::PortFacts,
     report::{Check, Status, Verdict},
     units::count,
 };
@@ -152,7 +153,7 @@ fn suspect(
     }
 }
 
-/// Hosts without an agent, and ports that a host lacks.
+/// What needs no retest: hosts without an agent, and ports that are lacking or degraded.
 pub(super) fn absent(mesh: &Mesh, rails: &[Rail]) -> Vec<Suspect> {
     let mut suspects = Vec::new();
     for (host, agent) in mesh.agents.iter().enumerate() {
@@ -165,9 +166,21 @@ pub(super) fn absent(mesh: &Mesh, rails: &[Rail]) -> Vec<Suspect> {
             let reason = "the port is down or absent, though its peers have it".into();
             suspect(mesh, SuspectKind::Nic, vec![host], rail.name.clone(), reason)
         }));
-        let rates: Vec<_> =
-            agent.ports.iter().map(|port| (port.name.clone(), port.rate_gbit.unwrap_or(0.0))).collect();
-        let shortfall = mesh.plan.ports.shortfall(&rates).filter(|_| mesh.error.is_none());
+        let degraded = agent.degraded_ports.iter();
+        suspects.extend(degraded.map(|(port, fault)| {
+            suspect(mesh, SuspectKind::Nic, vec![host], Some(port.clone()), fault.clone())
+        }));
+        let facts = |is_usable| {
+            move |port: &AgentPort| PortFacts {
+                name: port.name.clone(),
+                rate_gbit: port.rate_gbit.unwrap_or(0.0),
+                card: port.card.clone(),
+                is_usable,
+            }
+        };
+        let ports: Vec<_> =
+            agent.ports.iter().map(facts(true)).chain(agent.idle_ports.iter().map(facts(false))).collect();
+        let shortfall = mesh.plan.ports.shortfall(&ports).filter(|_| mesh.error.is_none());
         suspects.extend(shortfall.map(|reason| suspect(mesh, SuspectKind::Host, vec![host], None, reason)));
     }
     let all_ports = mesh.agents.iter().flat_map(|agent| &agent.ports).map(|port| port.name.as_str());

@@ -5,7 +5,10 @@ use std::time::Instant;
 use super::{
     Fleet, Interrupted, Job, Measurement, Mesh, Milestone, Pair, Survey, blame, rails::Rail, schedule,
 };
-use crate::report::Warning;
+use crate::{
+    Side,
+    report::{Warning, WarningKind},
+};
 
 pub(super) struct Fieldwork<'a> {
     pub survey: &'a Survey,
@@ -93,7 +96,11 @@ impl<'a> Fieldwork<'a> {
         let Mesh { hosts, agents, warnings, .. } = &mut self.mesh;
         for (job, measurement) in jobs.iter().zip(measurements.iter().flatten()) {
             agents[job.client].paths.extend(measurement.path.clone());
-            for warning in &measurement.warnings {
+            for (side, port, fault) in &measurement.degraded_ports {
+                let host = if *side == Side::Client { job.client } else { job.server };
+                agents[host].degraded_ports.insert(port.clone(), fault.clone());
+            }
+            for warning in measurement.warnings.iter().filter(|it| it.kind != WarningKind::DegradedLink) {
                 if warnings.iter().all(|known| known.kind != warning.kind) {
                     let message = format!(
                         "first from {} to {}: {}",

@@ -1,11 +1,13 @@
 //! Runs one direction of a pair, and boils its reports down to what a mesh keeps.
 
+use std::collections::BTreeSet;
+
 use rbench_transports::Op;
 use serde::{Deserialize, Serialize};
 
 use super::{Trouble, TroubleKind};
 use crate::{
-    Report,
+    Report, Side,
     client::Client,
     marks::Metric,
     plan::Test,
@@ -27,6 +29,9 @@ pub struct Measurement {
     pub warnings: Vec<Warning>,
     /// The transport, and the client's port.
     pub path: Option<String>,
+    /// The ports whose links run below their best, each with its side and what is wrong.
+    #[serde(default)]
+    pub degraded_ports: BTreeSet<(Side, String, String)>,
 }
 
 impl Measurement {
@@ -37,6 +42,7 @@ impl Measurement {
             gbit_per_second: self.gbit_per_second.into_iter().chain(other.gbit_per_second).reduce(f64::max),
             latency_p50_ns: self.latency_p50_ns.into_iter().chain(other.latency_p50_ns).min(),
             path: self.path.or(other.path),
+            degraded_ports: &self.degraded_ports | &other.degraded_ports,
             trouble: troubles.max_by_key(|trouble| trouble.kind),
             warnings: Warning::first_of_each_kind(self.warnings.iter().chain(&other.warnings)),
         }
@@ -108,5 +114,11 @@ fn summarise(report: &Report) -> Measurement {
             Some(host.nic.iter().fold(transport.to_string(), |path, nic| format!("{path} on {}", nic.name)))
         }),
         warnings: report.warnings.clone(),
+        degraded_ports: (report.hosts())
+            .filter_map(|(side, host)| {
+                Some((side, host.nic.as_ref()?.name.to_string(), host.link_faults.first()?))
+            })
+            .map(|(side, port, fault)| (side, port, format!("{}; {}", fault.detail, fault.hint)))
+            .collect(),
     }
 }

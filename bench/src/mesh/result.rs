@@ -1,6 +1,6 @@
 //! The result of a mesh.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rbench_transports::host::LinkLayer;
 use schemars::JsonSchema;
@@ -111,6 +111,10 @@ pub struct Agent {
     pub rbench: Option<String>,
     /// The usable ones, in PCI order.
     pub ports: Vec<AgentPort>,
+    /// Those that are down, or have no address.
+    pub idle_ports: Vec<AgentPort>,
+    /// What is wrong with each tested port whose links run below their best.
+    pub degraded_ports: BTreeMap<String, String>,
     /// Why it never started or did not finish.
     pub absence: Option<String>,
     /// The transports and ports that it sent over, as read back from its connections.

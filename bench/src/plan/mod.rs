@@ -25,6 +25,9 @@ pub struct Plan {
     pub tuning: Tuning,
     /// The port of the data connections. When given, the run ends by binding it again.
     pub port: Option<u16>,
+    /// A link of this many Gbit/s counts as healthy, even if its card could do more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted_rate_gbit: Option<f64>,
     pub threads: u32,
     /// Where to pin the workers; chosen near the NIC when empty.
     pub cores: Vec<usize>,
@@ -169,6 +172,7 @@ impl Plan {
             test,
             path: Wishes::default(),
             tuning: Tuning::default(),
+            accepted_rate_gbit: None,
             threads: 1,
             cores: Vec::new(),
             server_cores: Vec::new(),

@@ -2,44 +2,56 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rbench_transports::{host::Port, route::Pairing};
+use rbench_transports::{
+    host::{Inventory, Port},
+    route::Pairing,
+};
 
 use crate::{
     doctor::{Diagnosis, Finding},
-    ports::PortSelection,
+    ports::{PortFacts, PortSelection},
 };
 
-/// `ports` are this host's usable ones with their rates, and `pairings` has an entry for each that
-/// is tested. `None` where nothing was expected and nothing is wrong.
+/// `ports` are those of `inventory` that the suite could use, with their rates. `pairings` has an
+/// entry for each that is tested. `None` where nothing was expected and nothing is wrong.
 pub(super) fn examine(
     selection: &PortSelection,
+    inventory: &Inventory,
     ports: &[(Port, f64)],
     pairings: &[&Pairing],
 ) -> Option<Diagnosis> {
-    let rates: Vec<_> = ports.iter().map(|(port, rate)| (port.name.to_string(), *rate)).collect();
-    let hint = "see `rbench devices` and `rbench doctor` there";
+    let idle = inventory.ports.iter().filter(|port| !port.is_usable());
+    let facts = |port: &Port| PortFacts {
+        name: port.name.to_string(),
+        rate_gbit: inventory.total_rate_gbit(port),
+        card: inventory.hardware_of(port).and_then(|hardware| hardware.card.clone()),
+        is_usable: port.is_usable(),
+    };
+    let facts: Vec<_> = ports.iter().map(|(port, _)| port).chain(idle).map(facts).collect();
+    let names =
+        |is_usable| facts.iter().filter(move |it| it.is_usable == is_usable).map(|it| it.name.as_str());
+    let hint = "see `rbench devices` and `rbench doctor`; --device says which ports count";
     let mut findings = Vec::new();
-    match (selection.shortfall(&rates), selection.expected) {
-        (Some(shortfall), _) => {
-            let has_slower = rates.iter().any(|(_, rate)| *rate != rates[0].1);
-            let hint = if selection.list.is_some() || !has_slower {
-                hint.into()
-            } else {
-                format!("{hint}; name slower ports with --device to count them")
-            };
-            findings.push(Finding::fail("expected_ports", format!("on the client, {shortfall}"), hint));
-        }
-        (None, Some(expected)) => findings.push(Finding::pass(
+    findings.extend(selection.expected.map(|expected| match selection.shortfall(&facts) {
+        Some(shortfall) => Finding::fail("expected_ports", format!("on the client, {shortfall}"), hint),
+        None => Finding::pass(
             "expected_ports",
             format!("{expected} are expected; tested: {}", groups(selection, ports)),
-        )),
-        (None, None) => {}
-    }
-    let unmatched = selection.unmatched(rates.iter().map(|(name, _)| name.as_str()));
+        ),
+    }));
+    let unmatched = selection.unmatched(names(true));
     if !unmatched.is_empty() {
         let detail =
             format!("--device names {}, but the client has no such active port", unmatched.join(", "));
         findings.push(Finding::fail("named_ports", detail, hint));
+    }
+    let down: Vec<_> = names(false).filter(|name| selection.includes(name)).collect();
+    if !down.is_empty() && !findings.is_empty() {
+        findings.push(Finding::warn(
+            "idle_ports",
+            format!("down or without an address, and not tested: {}", down.join(", ")),
+            hint,
+        ));
     }
     findings.extend(partners(selection, pairings));
     (!findings.is_empty()).then(|| Diagnosis { name: Some("all ports".into()), ..Diagnosis::new(findings) })
@@ -54,29 +66,27 @@ fn groups(selection: &PortSelection, ports: &[(Port, f64)]) -> String {
     sizes.into_iter().map(|(group, size)| format!("{size} {group}")).collect::<Vec<_>>().join(", ")
 }
 
-/// Two ports with the same partner leave one of the server's ports untested.
+/// Each port should reach the server's port of the same name, if there is one, and no two the same port.
 fn partners(selection: &PortSelection, pairings: &[&Pairing]) -> Option<Finding> {
     let used: BTreeSet<_> = pairings.iter().map(|pairing| &pairing.server).collect();
-    if used.len() == pairings.len() {
-        return None;
+    let mut missed = Vec::new();
+    for pairing in pairings {
+        // A guess by PCI order may simply be wrong, if another port then reaches that one.
+        let faults =
+            pairing.passed_over.iter().filter(|it| it.port == pairing.client || !used.contains(&it.port));
+        missed.extend(faults.map(|it| format!("{} did not reach {it}", pairing.client)));
     }
     let shared =
         format!("{} ports of the client have only {} partners on the server", pairings.len(), used.len());
-    let is_unused = |port: &str| used.iter().all(|used| !port.ends_with(&format!(" {used}")));
-    let missed = pairings.iter().flat_map(|pairing| &pairing.passed_over).filter(|it| is_unused(&it.port));
-    let missed: Vec<_> = missed.map(|it| format!("{} ({})", it.port, it.cause)).collect();
-    let hint = "run `rbench doctor` on the server, and check the cables";
-    Some(match selection.expected {
-        _ if !missed.is_empty() => {
-            Finding::fail("partner", format!("{shared}, and none reached {}", missed.join(", ")), hint)
-        }
-        Some(expected) => {
-            Finding::fail("partner", format!("{shared}, where each of {expected} should have its own"), hint)
-        }
-        None => Finding::warn(
+    let hint = "run `rbench doctor` on the server, and look for dead or swapped cables";
+    match selection.expected {
+        _ if !missed.is_empty() => Some(Finding::fail("partner", missed.join("; "), hint)),
+        _ if used.len() == pairings.len() => None,
+        Some(_) => Some(Finding::fail("partner", format!("{shared}, where each should have its own"), hint)),
+        None => Some(Finding::warn(
             "partner",
             shared,
             "if the server should have as many, --expect-ports makes this a failure",
-        ),
-    })
+        )),
+    }
 }

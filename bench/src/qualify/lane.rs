@@ -79,6 +79,7 @@ impl Lane {
     pub fn examine(&mut self, client: &Client, plan: &Plan, tuning: &Tuning) -> Diagnosis {
         let ping = Plan {
             tuning: tuning.clone(),
+            accepted_rate_gbit: plan.accepted_rate_gbit,
             timeout_seconds: plan.timeout_seconds,
             ..Plan::new(Test::Ping(Ping::default()))
         };
@@ -112,7 +113,7 @@ fn findings_for(ping: &Report) -> Vec<Finding> {
         return Vec::new();
     }
     let port = ping.client.as_ref().and_then(|host| host.nic.as_ref()).map(|nic| nic.name.to_string());
-    let mut findings = Machine::this().examine();
+    let mut findings = Machine::this().examine_accepting(ping.plan.accepted_rate_gbit);
     findings.retain(|finding| port.is_none() || finding.subject.is_none() || finding.subject == port);
     findings
 }

@@ -186,7 +186,7 @@ impl Suite<'_> {
         });
         if self.coverage != Coverage::OnePort {
             let pairings: Vec<_> = lanes.iter().filter_map(|lane| lane.pairing.as_ref()).collect();
-            result.diagnoses.extend(coverage::examine(selection, &ports, &pairings));
+            result.diagnoses.extend(coverage::examine(selection, &inventory, &ports, &pairings));
         }
         Ok(lanes)
     }

@@ -14,7 +14,8 @@ use rbench_transports::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Ceiling;
+use super::{Ceiling, LinkFault};
+use crate::link_health::{Health, Nic};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
@@ -46,6 +47,9 @@ pub struct Host {
     /// The most payload that this end can carry in one direction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ceiling: Option<Ceiling>,
+    /// The links of the port that run below their best, and so lower the ceiling.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub link_faults: Vec<LinkFault>,
     /// How far each counter moved. They count all users of the port.
     pub counters: Option<Counters>,
     /// Why some or all of the counters could not be read.
@@ -75,6 +79,14 @@ impl Host {
             hardware,
             ..Self::default()
         }
+    }
+
+    pub(crate) fn note_link_faults(&mut self, inventory: &Inventory, accepted_gbit: Option<f64>) {
+        let nic = |port| Nic { port, hardware: inventory.hardware_of(port).cloned().unwrap_or_default() };
+        let all: Vec<_> = inventory.ports.iter().map(nic).collect();
+        let used = all.iter().filter(|it| self.nic.as_ref().is_some_and(|nic| nic.name == it.port.name));
+        self.link_faults =
+            used.flat_map(|it| it.examine(&all, accepted_gbit)).filter_map(Health::into_fault).collect();
     }
 
     /// What only the host itself knows.

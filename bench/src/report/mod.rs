@@ -23,6 +23,7 @@ pub use self::{
     point::{Direction, Interval, Latency, Meaning, Point, Shape, Thread},
     warnings::{Warning, WarningKind},
 };
+pub use crate::link_health::LinkFault;
 use crate::{
     Failure, Plan, Side,
     marks::{Grade, Mark},

@@ -15,7 +15,8 @@ pub struct Hardware {
     /// The width and speed of an InfiniBand link, such as `4X NDR`.
     pub link_speed: Option<String>,
     pub pci_address: Option<String>,
-    pub is_virtual_function: bool,
+    /// The same as `pci_address`, unless that is a virtual function.
+    pub physical_function: Option<String>,
     /// The same for all cards of one model: the PCI ids, the board and the number of functions.
     pub card: Option<String>,
     /// From the NIC up to the root port.
@@ -59,10 +60,7 @@ impl Hardware {
         Self {
             link_speed: rate.and_then(|rate| Some(rate.split_once('(')?.1.strip_suffix(')')?.to_owned())),
             pci_address: function.as_ref().map(|function| function.address().to_owned()),
-            is_virtual_function: function
-                .as_ref()
-                .zip(physical.as_ref())
-                .is_some_and(|(own, physical)| own.address() != physical.address()),
+            physical_function: physical.as_ref().map(|function| function.address().to_owned()),
             card: physical.as_ref().and_then(card),
             pcie: physical.as_ref().map(PciFunction::links).unwrap_or_default(),
             bond: interfaces.iter().find_map(|interface| netdevs.bond(&interface.name, merging)),
@@ -80,6 +78,13 @@ impl Hardware {
             }
             None => self.interfaces.iter().find_map(|interface| netdevs.rate_gbit(&interface.name)),
         }
+    }
+
+    /// Whether `port` and `other`, of the same machine, are one physical port: perhaps two virtual functions of it.
+    pub fn is_same_physical_port(&self, port: &Port, (other_hardware, other): (&Self, &Port)) -> bool {
+        let is_same_function =
+            self.physical_function.is_some() && self.physical_function == other_hardware.physical_function;
+        port.name == other.name || (is_same_function && port.name.number == other.name.number)
     }
 
     /// What one physical link carries after its line code, headers included.

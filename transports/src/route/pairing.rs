@@ -3,7 +3,7 @@
 //! On a host with several rails, addresses often do not tell which ports are cabled to the same
 //! switch, and the control channel usually runs over the slowest port.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{cmp::Reverse, collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -38,9 +38,21 @@ pub struct Pairing {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PassedOver {
-    /// Such as `the server's mlx5_3:1`.
-    pub port: String,
+    pub port: PortName,
+    pub is_on_server: bool,
     pub cause: String,
+}
+
+impl fmt::Display for PassedOver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "the {}'s {} ({})",
+            if self.is_on_server { "server" } else { "client" },
+            self.port,
+            self.cause
+        )
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -82,13 +94,11 @@ pub struct Candidates {
 }
 
 impl Candidates {
-    /// Words for the partner in `pairing`: the port in which the candidates differ.
-    pub fn partner_in(&self, pairing: &Pairing) -> String {
-        if self.others.iter().any(|other| other.client != self.first.client) {
-            format!("the client's {}", pairing.client)
-        } else {
-            format!("the server's {}", pairing.server)
-        }
+    /// For the partner of `first`, which is the port in which the candidates differ.
+    pub fn pass_over_first(&self, cause: String) -> PassedOver {
+        let is_on_server = self.others.iter().all(|other| other.client == self.first.client);
+        let port = if is_on_server { &self.first.server } else { &self.first.client };
+        PassedOver { port: port.clone(), is_on_server, cause }
     }
 }
 
@@ -123,7 +133,11 @@ pub fn candidates(
     }
     let choices = by_anchor.len();
     let best = (by_anchor.into_values().map(|partners| hosts.rank_partners(partners, anchor)))
-        .min_by_key(|partners| partners.first().map(|(pair, _)| pair.rank(demand)))
+        .min_by_key(|partners| {
+            partners
+                .first()
+                .map(|(pair, clue)| pair.rank(demand, hosts.missed_namesake(pair, anchor, *clue).is_some()))
+        })
         .unwrap_or_default();
     let describe = |(pair, clue): &(&PortPair<'_>, Clue)| {
         let (own, _) = pair.ends(anchor);
@@ -134,7 +148,7 @@ pub fn candidates(
             None => "has the fastest rate",
         };
         let reason = format!("the {}'s {} {why}, and {}", anchor.name(), own.port.name, clue.words(anchor));
-        let passed_over = hosts.unusable_namesake(own.port, anchor, *clue).into_iter().collect();
+        let passed_over = hosts.missed_namesake(pair, anchor, *clue).into_iter().collect();
         Pairing { passed_over, ..hosts.pairing(pair.client.port, pair.server.port, reason) }
     };
     let mut all = best.iter().map(describe);
@@ -243,11 +257,12 @@ impl<'a> PortPair<'a> {
     }
 
     /// Among the anchor's ports, each with its likeliest partner. Lowest is best.
-    fn rank(&self, demand: Demand<'_>) -> impl Ord + use<> {
+    fn rank(&self, demand: Demand<'_>, has_a_stand_in: bool) -> impl Ord + use<> {
         let is_infiniband = self.client.port.link_layer == LinkLayer::Infiniband;
         (
             self.client.port.is_software || self.server.port.is_software,
             Reverse(self.rate_mbit()),
+            has_a_stand_in,
             matches!(demand, Demand::CmWherePresent(_)) && !self.has_cm,
             !self.server.has_control_address,
             !self.client.has_control_address,
@@ -284,7 +299,12 @@ impl<'a> Hosts<'a> {
     }
 
     fn is_loopback(&self, near: &Port, far: &Port) -> bool {
-        self.client.inventory.is_same_machine(&self.server.inventory) && near.name == far.name
+        let (client, server) = (&self.client.inventory, &self.server.inventory);
+        let is_one_port = match client.hardware_of(near).zip(server.hardware_of(far)) {
+            Some((ours, theirs)) => ours.is_same_physical_port(near, (theirs, far)),
+            None => near.name == far.name,
+        };
+        client.is_same_machine(server) && is_one_port
     }
 
     /// The pairs of one port of the anchor that are worth a try, the likeliest first.
@@ -300,7 +320,9 @@ impl<'a> Hosts<'a> {
             let is_management =
                 partner.has_control_address && !own.has_control_address && partner.rate_mbit < own.rate_mbit;
             match pairs.len() {
-                _ if self.is_loopback(own.port, partner.port) => Clue::Itself,
+                _ if own.port.name == partner.port.name && self.is_loopback(own.port, partner.port) => {
+                    Clue::Itself
+                }
                 1 if anchor.other().wish(self.wishes).is_some() => Clue::Named,
                 _ if pair.shares_a_subnet && in_subnet == 1 => Clue::OnlyOneInSubnet,
                 1 => Clue::OnlyOne,
@@ -337,20 +359,25 @@ impl<'a> Hosts<'a> {
         ranked
     }
 
-    /// The port of the same name on the partner's host, if it would have been the partner had it been up.
-    fn unusable_namesake(&self, own: &Port, anchor: Anchor, clue: Clue) -> Option<PassedOver> {
-        let side = anchor.other();
-        let namesake = self.offer(side).inventory.port(&own.name)?;
-        let is_missed =
-            clue >= Clue::OnlyOne && namesake.link_layer == own.link_layer && !namesake.is_usable();
-        is_missed.then(|| PassedOver {
-            port: format!("the {}'s {}", side.name(), namesake.name),
-            cause: if namesake.is_active() {
-                "it has no address".into()
-            } else {
-                format!("it is {}", namesake.state)
-            },
-        })
+    /// The port of the same name on the partner's host, if that should have been the partner.
+    fn missed_namesake(&self, pair: &PortPair<'_>, anchor: Anchor, clue: Clue) -> Option<PassedOver> {
+        let (own, partner) = pair.ends(anchor);
+        let (ours, theirs) = (&self.offer(anchor).inventory, &self.offer(anchor.other()).inventory);
+        // The partner is another rail, on a host that is built like this one.
+        let is_built_alike = || {
+            let twin = ours.port(&partner.port.name).filter(|twin| twin.name != own.port.name);
+            partner.pci_address.is_some()
+                && twin.and_then(|twin| ours.pci_address(twin)) == partner.pci_address
+        };
+        let cause = match theirs.port(&own.port.name) {
+            _ if clue < Clue::OnlyOne => return None,
+            Some(it) if it.link_layer != own.port.link_layer || it.is_usable() => return None,
+            Some(it) if it.is_active() => "it has no address".into(),
+            Some(it) => format!("it is {}", it.state),
+            None if is_built_alike() => "it is absent".into(),
+            None => return None,
+        };
+        Some(PassedOver { port: own.port.name.clone(), is_on_server: anchor == Anchor::Client, cause })
     }
 
     fn pairing(&self, near: &Port, far: &Port, reason: String) -> Pairing {

@@ -43,7 +43,11 @@ pub(super) fn link(site: &Site, qp: &Qp, requested: Option<PathAttributes>) -> L
     let reported = (queried.as_ref().map(PathAttributes::from)).filter(|path| {
         !is_iwarp && !qp.is_datagram() && (path.gid_index.is_some() || !site.fabric.is_roce())
     });
-    let path = reported.or(requested);
+    let mut path = reported.or(requested);
+    // bnxt_re keeps only the DSCP, and reports that in place of the whole byte.
+    if let Some((path, class)) = path.as_mut().zip(requested.and_then(|it| it.traffic_class)) {
+        path.traffic_class = path.traffic_class.map(|got| if got == class >> 2 { class } else { got });
+    }
     let reliable_path = path.filter(|_| !qp.service.is_lossy());
     // With rdma_cm, the index that the kernel chose is all that tells the RoCE version in use.
     let gid_index = [requested, reported].into_iter().find_map(|path| path?.gid_index).or(site.end.gid_index);

@@ -164,6 +164,7 @@ fn describe_this_host() -> Agent {
     };
     Agent {
         ports: inventory.usable_ports().into_iter().map(describe).collect(),
+        idle_ports: inventory.ports.iter().filter(|port| !port.is_usable()).map(describe).collect(),
         host: Some(inventory.host),
         kernel: Some(inventory.kernel),
         rbench: Some(crate::VERSION.into()),

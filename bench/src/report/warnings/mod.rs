@@ -46,7 +46,8 @@ pub enum WarningKind {
     OtherPartner,
     /// The result is above the ceiling, so a reported speed is wrong.
     CeilingExceeded,
-    BondDegraded,
+    /// A wire, a bond or a PCIe link runs below its best.
+    DegradedLink,
     /// The connection did not get a setting that was asked for.
     SettingNotApplied,
     /// The device does not promise that the last byte of a WRITE lands last.

@@ -55,11 +55,9 @@ fn of_ports(report: &Report, warnings: &mut Warnings) {
     }
     let Some(pairing) = &report.pairing else { return };
     if !pairing.passed_over.is_empty() {
-        let missed: Vec<_> =
-            pairing.passed_over.iter().map(|it| format!("{} ({})", it.port, it.cause)).collect();
         warnings.add(
             WarningKind::OtherPartner,
-            format!("the run went from {} to {}, and did not test {}", pairing.client, pairing.server, list(missed)),
+            format!("the run went from {} to {}, and did not test {}", pairing.client, pairing.server, list(&pairing.passed_over)),
             "if that port should be the partner, check its cable; --device and --server-device allow no other",
         );
     }
@@ -102,13 +100,8 @@ fn of_ceiling(report: &Report, warnings: &mut Warnings) {
         );
     }
     for (side, host) in report.hosts() {
-        let bond = host.hardware.as_ref().and_then(|hardware| hardware.bond.as_ref());
-        if let Some(bond) = bond.filter(|bond| !bond.down_members().is_empty()) {
-            warnings.add(
-                WarningKind::BondDegraded,
-                format!("on the {side}, {} of {} is down", list(bond.down_members()), bond.name),
-                "check that member's cable and switch port; the ceiling counts only members that are up",
-            );
+        for fault in &host.link_faults {
+            warnings.add(WarningKind::DegradedLink, format!("on the {side}, {}", fault.detail), &fault.hint);
         }
     }
 }
