@@ -60,6 +60,7 @@ impl Format {
 pub struct Results {
     as_json: bool,
     is_verbose: bool,
+    fails_on_skip: bool,
     files: Vec<(Format, OutputFile)>,
     next_save: Instant,
 }
@@ -68,7 +69,13 @@ impl Results {
     pub fn new(output: &Output) -> Result<Self, Problem> {
         let check = |path: &PathBuf| Ok((Format::of(path)?, OutputFile::check(path)?));
         let files = output.outputs.iter().map(check).collect::<Result<_, Problem>>()?;
-        Ok(Self { as_json: output.json, is_verbose: output.verbose, files, next_save: Instant::now() })
+        Ok(Self {
+            as_json: output.json,
+            is_verbose: output.verbose,
+            fails_on_skip: output.fail_on_skip,
+            files,
+            next_save: Instant::now(),
+        })
     }
 
     /// Saves a result that is still growing. What goes wrong here is left for `deliver` to report.
@@ -84,7 +91,10 @@ impl Results {
 
     /// Returns the exit status. Every place is tried, so that one full disk does not lose the
     /// result everywhere.
-    pub fn deliver(&self, result: &dyn Document) -> u8 {
+    pub fn deliver(&self, result: &mut dyn Document) -> u8 {
+        if self.fails_on_skip {
+            result.fail_on_skip();
+        }
         let mut outcomes: Vec<_> =
             self.files.iter().map(|(format, file)| file.save(format.render(result).as_bytes())).collect();
         outcomes.push(if self.as_json {

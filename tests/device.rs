@@ -47,7 +47,7 @@ fn assert_all_verified(report: &Value, points: usize, count: u64) {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn ping_reports_what_the_connection_got_and_frees_its_port() {
-    let report = pass("ping -s 1,70000 --port 9991");
+    let report = pass("ping -s 1,70000");
     assert_all_verified(&report, 2, 10);
     for side in [&report["client"], &report["server"]] {
         assert_eq!(side["transport"], transport());
@@ -57,7 +57,11 @@ fn ping_reports_what_the_connection_got_and_frees_its_port() {
         );
         assert_eq!(side["gid_index"].is_u64(), transport() != "iwarp");
     }
-    check(&report, "port_reusable", if has_ports(&report) { "pass" } else { "skip" });
+    if has_ports(&report) {
+        check(&pass("ping -n 1 --port 9991"), "port_reusable", "pass");
+    } else {
+        run(&command("ping --port 9991")).expect(3, "connects without rdma_cm");
+    }
 }
 
 #[test]
@@ -106,7 +110,7 @@ fn atomics_and_immediate_data_are_verified_or_refused() {
 #[test]
 #[ignore = "needs an RDMA device"]
 fn a_direct_connection_gets_the_path_it_asks_for() {
-    let arguments = "latency -n 10 --port 9991 --mtu 512 --service-level 1 --traffic-class 32 --pkey-index 0 --qp-timeout 19 --retries 5";
+    let arguments = "latency -n 10 --mtu 512 --service-level 1 --traffic-class 32 --pkey-index 0 --qp-timeout 19 --retries 5";
     if transport() == "iwarp" {
         run(&command(arguments)).expect(3, "iWARP connects only through rdma_cm");
         return;
@@ -115,7 +119,6 @@ fn a_direct_connection_gets_the_path_it_asks_for() {
     let got = ["connect", "mtu", "traffic_class", "qp_timeout", "retries"]
         .map(|key| report["server"][key].to_string());
     assert_eq!(got, ["\"direct\"", "512", "32", "19", "5"]);
-    assert_contains(check(&report, "port_reusable", "skip"), "direct connections");
 }
 
 #[test]

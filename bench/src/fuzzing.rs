@@ -85,6 +85,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let mut meter = crate::measure::Meter::new(std::time::Duration::from_millis(1));
     meter.start(1);
     (1..9).for_each(|step| meter.sample(step * 1_000_000, step * 700));
+    meter.stop();
     let label = crate::measure::Label {
         op: "send".into(),
         size: 8,

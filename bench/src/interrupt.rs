@@ -37,9 +37,9 @@ impl Interrupt {
         self.bell.ring();
     }
 
-    /// Sleeps until `file` is readable or this is raised, and says whether it is readable. Only
-    /// one thread may sleep here.
-    pub(crate) fn sleep_on(&self, file: BorrowedFd<'_>) -> bool {
-        self.bell.sleep_with([Some(file)], Duration::from_secs(3600))[0]
+    /// Sleeps until `file` is readable, this is raised or `patience` ends, and says whether it is
+    /// readable. Only one thread may sleep here.
+    pub(crate) fn sleep_on(&self, file: BorrowedFd<'_>, patience: Duration) -> bool {
+        self.bell.sleep_with([Some(file)], patience)[0]
     }
 }

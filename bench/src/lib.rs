@@ -25,6 +25,7 @@ pub mod report;
 pub mod rping;
 pub mod saved;
 pub mod server;
+pub mod unchecked;
 pub mod units;
 mod workloads;
 

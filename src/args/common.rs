@@ -30,6 +30,11 @@ pub struct Secret {
 
 impl Secret {
     pub fn token(&self) -> Result<Option<Token>, Problem> {
+        Ok(self.read()?.and_then(|secret| Token::new(&secret)))
+    }
+
+    /// The secret, once it is known to make a token.
+    pub fn read(&self) -> Result<Option<String>, Problem> {
         let (source, secret) = match (&self.token_file, std::env::var_os("RBENCH_TOKEN")) {
             (Some(path), _) => {
                 let read = |file| std::io::read_to_string(std::io::Read::take(file, LONGEST_TOKEN + 1));
@@ -48,7 +53,8 @@ impl Secret {
             _ if secret.len() as u64 > LONGEST_TOKEN => {
                 Err(format!("it is longer than {LONGEST_TOKEN} bytes"))
             }
-            token => token.ok_or_else(|| "it is empty".to_owned()),
+            Some(_) => Ok(secret),
+            None => Err("it is empty".to_owned()),
         });
         token.map(Some).map_err(|cause| Problem::usage(format!("cannot use the token in {source}: {cause}")))
     }
@@ -162,7 +168,7 @@ pub struct Path {
 }
 
 impl Path {
-    /// A client that SIGINT and SIGTERM interrupt.
+    /// A client that SIGINT, SIGTERM and SIGHUP interrupt.
     pub fn client(&self) -> Result<Client, Problem> {
         let target = match &self.host {
             Some(name) => Target::Host { name: name.clone(), port: self.control_port },
@@ -183,14 +189,14 @@ impl Path {
     }
 
     fn with_port(&self, plan: Plan, port: Option<u16>) -> Result<Plan, Problem> {
-        let port = port.or(plan.port);
+        let (requires_port, port) = (port.is_some() || plan.requires_port, port.or(plan.port));
         if port == Some(self.control_port) {
             return Err(Problem::usage(format!(
                 "--port and --control-port must differ, and both are {}",
                 self.control_port
             )));
         }
-        Ok(Plan { port, ..plan })
+        Ok(Plan { port, requires_port, ..plan })
     }
 }
 
@@ -252,4 +258,7 @@ pub struct Output {
     /// Show more: each round of a ping; threads, intervals and the distribution of other tests
     #[arg(short, long)]
     pub verbose: bool,
+    /// Fail if a check was skipped, or if latency or bandwidth has no pass mark
+    #[arg(long)]
+    pub fail_on_skip: bool,
 }

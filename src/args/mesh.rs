@@ -1,6 +1,7 @@
 //! The flags of `mesh`, and the survey that they describe.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     net::IpAddr,
     path::{Path, PathBuf},
@@ -10,8 +11,11 @@ use std::{
 use clap::{Args, ValueEnum};
 use rbench_bench::{
     Plan,
-    mesh::{Launch, Launcher, MeshPlan, Pattern, Survey, hosts},
-    plan::{Amount, Latency, Test, Transfer},
+    mesh::{
+        Launch, Launcher, MeshPlan, Pattern, Survey,
+        hosts::{self, Entry, Login},
+    },
+    plan::{Amount, Latency, Ping, Test, Transfer},
     ports::PortSelection,
     qualify::Step,
     units,
@@ -23,12 +27,14 @@ use super::{
     distribute, this_program,
     values::{self, one_of},
 };
-use crate::{exit::Problem, inputs, profile::Profile};
+use crate::{console, exit::Problem, inputs, profile::Profile};
 
 const LONGEST_HOST_FILE: u64 = 4 << 20;
 const RANDOM_ROUNDS: usize = 4;
 /// Enough for 400 Gbit/s over 40 us. More would only take long to drain through a crippled link.
 const BYTES_IN_FLIGHT: u64 = 2 << 20;
+const VERIFIED_BYTES: u64 = 2048;
+const VERIFIED_ROUNDS: u64 = 64;
 /// Of `--duration`. A median settles much sooner than a rate.
 const LATENCY_SHARE: f64 = 0.25;
 
@@ -111,6 +117,20 @@ fn allocation() -> Option<String> {
     ["SLURM_JOB_NODELIST", "SLURM_NODELIST"].into_iter().find_map(|name| std::env::var(name).ok())
 }
 
+/// A scheduler's file may name a host once for each of its cores.
+fn warn_of_shared_hosts(entries: &[Entry]) {
+    let mut agents = BTreeMap::<_, (usize, &str)>::new();
+    for Entry { name, login } in entries {
+        let name = hosts::without_user(name);
+        agents.entry((login.destination(name), login.ssh_port)).or_insert((0, name)).0 += 1;
+    }
+    if let Some((count, name)) = agents.into_values().max().filter(|(count, _)| *count > 1) {
+        console::note(format!(
+            "warning: the host file puts {count} agents on {name}, and they share its ports: name each host once"
+        ));
+    }
+}
+
 impl MeshArgs {
     pub fn order(&mut self) -> Result<(Survey, Launch), Problem> {
         let ports = match (self.pattern, self.expect_ports) {
@@ -118,7 +138,9 @@ impl MeshArgs {
             (_, Some(_)) => return Err(Problem::usage("--expect-ports goes with --pattern rails")),
             (_, None) => self.path.refuse_a_list().map(|()| PortSelection::default())?,
         };
-        let (hosts, profile) = (self.hosts()?, self.profile.as_deref().map(Profile::load).transpose()?);
+        let (hosts, logins): (Vec<_>, Vec<_>) =
+            self.hosts()?.into_iter().map(|it| (it.name, it.login)).unzip();
+        let profile = self.profile.as_deref().map(Profile::load).transpose()?;
         let steps = self.steps(profile.as_ref())?;
         let launch = Launch {
             launcher: self.launcher.unwrap_or(if allocation().is_some() {
@@ -127,12 +149,20 @@ impl MeshArgs {
                 Launcher::Ssh
             }),
             arguments: self.launcher_arg.clone(),
+            logins,
             agent_path: self.agent_path.clone().map_or_else(this_program, Ok)?,
             bind: self.bind,
             start_timeout: self.start_timeout,
             // A spinning worker may keep an agent from its heartbeat for a moment.
             silence: steps[0].plan.timeout().max(Duration::from_secs(2)),
         };
+        if launch.launcher == Launcher::Mpi
+            && launch.logins.iter().any(|it| it.ssh_port.is_some_and(|port| port != 22))
+        {
+            return Err(Problem::usage(
+                "the host file gives ssh ports, which rbench cannot pass to mpirun: use --launcher ssh",
+            ));
+        }
         let mut plan = MeshPlan::new(self.pattern(&hosts, &steps[0].plan).map_err(Problem::usage)?, steps);
         plan.ports = ports;
         plan.suspect_bandwidth = self.suspect_bandwidth.unwrap_or(plan.suspect_bandwidth);
@@ -142,16 +172,19 @@ impl MeshArgs {
         Ok((survey, launch))
     }
 
-    fn hosts(&self) -> Result<Vec<String>, Problem> {
+    fn hosts(&self) -> Result<Vec<Entry>, Problem> {
         let given = self.hosts.clone().or_else(allocation);
         let given = given
             .ok_or_else(|| Problem::usage("name the hosts with --hosts, or run inside a Slurm allocation"))?;
         let is_file = given.contains('/') || (self.hosts.is_some() && Path::new(&given).is_file());
         let hosts = if is_file {
             let text = inputs::read_text("the host file", Path::new(&given), LONGEST_HOST_FILE)?;
-            hosts::parse_file(&text).map_err(|cause| format!("{given}, {cause}"))
+            hosts::read_file(&text)
+                .map_err(|cause| format!("{given}, {cause}"))
+                .inspect(|it| warn_of_shared_hosts(it))
         } else {
-            hosts::parse_list(&given)
+            let entry = |name| Entry { name, login: Login::default() };
+            hosts::parse_list(&given).map(|names| names.into_iter().map(entry).collect())
         };
         match hosts.map_err(Problem::usage)? {
             hosts if hosts.len() >= 2 => Ok(hosts),
@@ -176,6 +209,12 @@ impl MeshArgs {
                 depth: Some((BYTES_IN_FLIGHT / self.size.max(1)).clamp(4, 256) as u32),
                 amount: Amount::Seconds(self.duration),
                 ..Transfer::default()
+            })),
+            // The two above are timed, so they do not look at the bytes.
+            step(Test::Ping(Ping {
+                sizes: vec![VERIFIED_BYTES],
+                amount: Amount::Count(VERIFIED_ROUNDS),
+                verbose: false,
             })),
         ]);
         let plans: Vec<_> = steps.iter().map(|step| &step.plan).collect();

@@ -21,10 +21,11 @@ pub fn run(path: &Path, output: &Output) -> Outcome {
     } else {
         Vec::new()
     };
-    let diagnosis = if path.host.is_some() || plan.path.names_a_path() || plan.tuning != Tuning::default() {
+    let mut diagnosis = if path.host.is_some() || plan.path.names_a_path() || plan.tuning != Tuning::default()
+    {
         examine_path(&path.client()?, &plan, own)
     } else {
         Diagnosis::new(own)
     };
-    Ok(results.deliver(&diagnosis))
+    Ok(results.deliver(&mut diagnosis))
 }

@@ -11,6 +11,7 @@ use rbench_bench::{
         Agents, Milestone,
         agent::{self, Place, TOKEN_VARIABLE},
     },
+    report::Verdict,
 };
 
 use crate::{
@@ -28,7 +29,7 @@ pub fn run(mut args: MeshArgs) -> Outcome {
     let interrupt = console::interrupt_on_signals()?;
     console::note(format!("starting {} agents with {}", survey.hosts.len(), launch.launcher.program()));
     // The fleet is gone, and the bar too, before anything is printed.
-    let mesh = Agents::launch(&launch, &survey, interrupt).map_or_else(
+    let mut mesh = Agents::launch(&launch, &survey, interrupt).map_or_else(
         |error| survey.unstarted(&error),
         |mut fleet| {
             let mut progress = Progress::new();
@@ -38,8 +39,11 @@ pub fn run(mut args: MeshArgs) -> Outcome {
             })
         },
     );
-    let status = results.deliver(&mesh);
+    let status = results.deliver(&mut mesh);
     results.add_notes(&mesh.warnings, mesh.error.as_ref());
+    // An empty list says that every host is good, which only a finished run can know.
+    let is_finished = matches!(mesh.verdict, Verdict::Pass | Verdict::Fail);
+    let bad_hosts = bad_hosts.filter(|_| is_finished || !mesh.bad_hosts.is_empty());
     let list = if mesh.bad_hosts.is_empty() { String::new() } else { mesh.bad_hosts.join(",") + "\n" };
     Ok(exit::after(status, bad_hosts.map(|file| file.save(list.as_bytes()))))
 }

@@ -6,6 +6,7 @@ mod histogram_log;
 mod manuals;
 mod mesh;
 mod qualify;
+mod release;
 mod rping;
 mod saved;
 mod server;

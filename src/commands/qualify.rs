@@ -50,12 +50,12 @@ pub(super) fn conduct(
     results: &mut Results,
 ) -> u8 {
     let mut progress = Progress::new();
-    let result = suite.run_on(ports, client, &mut |milestone| match milestone {
+    let mut result = suite.run_on(ports, client, &mut |milestone| match milestone {
         Milestone::Progress { title, fraction } => progress.show(title.into(), fraction),
         Milestone::Result(so_far) => results.save_so_far(so_far),
     });
     drop(progress);
-    let status = results.deliver(&result);
+    let status = results.deliver(&mut result);
     results.add_notes(&result.warnings, result.error.as_ref());
     status
 }

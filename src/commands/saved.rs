@@ -40,7 +40,7 @@ pub fn report(args: &ReportArgs) -> Outcome {
         }
         _ => {}
     }
-    Ok(results.deliver(render::document(&saved)))
+    Ok(results.deliver(render::document(&mut saved)))
 }
 
 fn combine(paths: &[PathBuf]) -> Result<Qualification, Problem> {
@@ -66,7 +66,7 @@ pub fn compare(args: &CompareArgs) -> Outcome {
         (Results::new(&args.output)?, inputs::read_runs(&args.old)?, inputs::read_runs(&args.new)?);
     let [old_name, new_name] = [&args.old, &args.new].map(|path| path.display().to_string());
     let (old, new) = (Version { name: &old_name, result: &old }, Version { name: &new_name, result: &new });
-    let comparison = Comparison::new(old, new, args.threshold)
+    let mut comparison = Comparison::new(old, new, args.threshold)
         .map_err(|why| Problem::usage(format!("cannot compare {old_name} with {new_name}: {why}")))?;
-    Ok(results.deliver(&comparison))
+    Ok(results.deliver(&mut comparison))
 }

@@ -6,8 +6,12 @@ use std::{
     sync::atomic::{AtomicU8, Ordering},
 };
 
-use rbench_bench::server::{Config, ControlPort, Limits, Server, Visit};
+use rbench_bench::{
+    Token,
+    server::{Config, ControlPort, Limits, Server, Visit},
+};
 
+use super::release;
 use crate::{
     args::{ServerArgs, this_program},
     console,
@@ -15,30 +19,38 @@ use crate::{
     render,
 };
 
+/// The control port, and the secret or nothing.
+fn open(args: &ServerArgs) -> Result<(ControlPort, String), Problem> {
+    let (secret, port) = (args.secret.read()?, ControlPort::bind(args.bind, args.control_port)?);
+    console::note(format!("rbench {} is listening on {}", rbench_bench::VERSION, port.address()));
+    console::note(match secret {
+        Some(_) => "only clients that hold the token get in",
+        None => "there is no token, so it is open to anyone who can reach it; see --token-file",
+    });
+    Ok((port, secret.unwrap_or_default()))
+}
+
 pub fn serve(args: &ServerArgs) -> Outcome {
+    let interrupt = console::interrupt_on_signals()?;
+    let (port, secret) = release::resumed()?.map_or_else(|| open(args), Ok)?;
     let config = Config {
-        token: args.secret.token()?,
+        token: Token::new(&secret),
         limits: args.limits(),
         once: args.once,
         program: this_program().ok(),
     };
-    let (interrupt, port) =
-        (console::interrupt_on_signals()?, ControlPort::bind(args.bind, args.control_port)?);
-    console::note(format!("rbench {} is listening on {}", rbench_bench::VERSION, port.address()));
-    console::note(match config.token {
-        Some(_) => "only clients that hold the token get in",
-        None => "there is no token, so it is open to anyone who can reach it; see --token-file",
-    });
     let status =
         AtomicU8::new(if args.once { rbench_bench::report::Verdict::Interrupted.exit_status() } else { 0 });
-    Server::new(config, interrupt).serve(port, &|peer, visit| match visit {
+    let server =
+        Server::new(config, interrupt).when_idle(move |port| release::release_devices(port, &secret));
+    server.serve(port, &|peer, visit| match visit {
         Visit::Served(report) => {
-            console::note(format!("{peer}: {}", render::report::line(&report)));
+            console::log(format!("{peer}: {}", render::report::line(&report)));
             if args.once {
                 status.store(report.verdict.exit_status(), Ordering::Relaxed);
             }
         }
-        Visit::Refused(failure) => console::note(format!("{peer}: refused: {}", failure.message)),
+        Visit::Refused(failure) => console::log(format!("{peer}: refused: {}", failure.message)),
     });
     Ok(status.into_inner())
 }

@@ -58,7 +58,7 @@ pub fn run(order: Order) -> Outcome {
     });
     drop(progress);
     report.apply(&marks, &baseline);
-    let status = results.deliver(&report);
+    let status = results.deliver(&mut report);
     results.add_notes(&report.warnings, report.error.as_ref());
     Ok(exit::after(status, log.map(HistogramLog::finish)))
 }

@@ -15,7 +15,7 @@ use crate::{args::TestCommand, spelling::nearest};
 const MOST_RUNS: usize = 1024;
 const OWN_KEYS: [&str; 4] = ["run", "name", "optional", "marks"];
 /// They belong to a host or to one use of the profile.
-const COMMAND_LINE_ONLY: [&str; 13] = [
+const COMMAND_LINE_ONLY: [&str; 14] = [
     "transport",
     "accept_rate",
     "device",
@@ -26,6 +26,7 @@ const COMMAND_LINE_ONLY: [&str; 13] = [
     "json",
     "output",
     "verbose",
+    "fail_on_skip",
     "hdr_log",
     "repeat",
     "baseline",

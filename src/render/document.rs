@@ -2,13 +2,13 @@
 
 use rbench_bench::{
     Report, compare::Comparison, doctor::Diagnosis, mesh::Mesh, qualify::Qualification, report::Verdict,
-    saved::Saved,
+    saved::Saved, unchecked::Unchecked,
 };
 
-use super::{comparison, csv, doctor, html, junit, mesh, qualification, report};
+use super::{comparison, csv, doctor, html, junit, mesh, one_line, qualification, report};
 use crate::console;
 
-pub trait Document {
+pub trait Document: Unchecked {
     fn verdict(&self) -> Verdict;
     fn text(&self, is_verbose: bool) -> String;
     fn json(&self) -> String;
@@ -17,13 +17,21 @@ pub trait Document {
     fn html(&self) -> String;
 }
 
-pub fn document(saved: &Saved) -> &dyn Document {
+/// What follows a PASS, so that it claims no more than was checked.
+pub(super) fn not_checked(result: &dyn Document) -> String {
+    match result.unchecked() {
+        names if names.is_empty() || result.verdict() != Verdict::Pass => String::new(),
+        names => format!("; not checked: {}", one_line(&names.join(", "))),
+    }
+}
+
+pub fn document(saved: &mut Saved) -> &mut dyn Document {
     match saved {
-        Saved::Run(it) => &**it,
-        Saved::Qualification(it) => &**it,
-        Saved::Diagnosis(it) => &**it,
-        Saved::Comparison(it) => &**it,
-        Saved::Mesh(it) => &**it,
+        Saved::Run(it) => &mut **it,
+        Saved::Qualification(it) => &mut **it,
+        Saved::Diagnosis(it) => &mut **it,
+        Saved::Comparison(it) => &mut **it,
+        Saved::Mesh(it) => &mut **it,
     }
 }
 
@@ -36,7 +44,8 @@ macro_rules! document {
             }
 
             fn text(&self, is_verbose: bool) -> String {
-                $kind::text(self, is_verbose)
+                // The verdict is the last line of each kind.
+                $kind::text(self, is_verbose) + &not_checked(self)
             }
 
             fn json(&self) -> String {

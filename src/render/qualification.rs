@@ -116,11 +116,13 @@ pub(super) fn highlight(run: &Report) -> String {
     let held = |status| run.probes.iter().filter(|probe| probe.status == status).count();
     let facts = [
         cell(quickest, |(point, it)| {
+            let has_p99 = !it.too_few_samples.iter().any(|name| name == Metric::P99.name());
+            let (name, tail) = if has_p99 { ("p99", it.p99) } else { ("max", it.max) };
             format!(
-                "{}: p50 {}, p99 {}",
+                "{}: p50 {}, {name} {}",
                 point.title(),
                 Metric::P50.show(it.p50 as f64),
-                Metric::P99.show(it.p99 as f64)
+                Metric::P99.show(tail as f64)
             )
         }),
         cell(fastest.filter(|_| quickest.is_none()), |point| {

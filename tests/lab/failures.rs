@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use crate::{await_listener, fabrics, shell, support::*};
 
 /// The start of a command line under which the stack has `fault`.
-fn misbehaving(fault: &str) -> String {
+pub fn misbehaving(fault: &str) -> String {
     static BUILT: LazyLock<()> = LazyLock::new(|| {
         shell(&format!("cc -shared -fPIC -o /run/misbehave.so {}", script("lab/misbehave.c").display()))
     });

@@ -3,6 +3,7 @@
 //! These change a machine's devices, so each first makes sure that it is in a lab guest.
 //! `scripts/test` runs them there.
 
+mod drivers;
 mod failures;
 mod features;
 mod long;

@@ -13,7 +13,7 @@ fn without_a_device_the_main_jobs_run_on_shm_and_say_so() {
     run(&format!("rbench latency {transport}"))
         .expect(0, "no RDMA device was measured")
         .expect(0, "p99.9")
-        .expect(0, "\nPASS\n");
+        .expect(0, "\nPASS; not checked: latency (no threshold)\n");
     let ended = run(&format!("rbench churn --conns 10000 --port 9991 {transport} --json"));
     let report = ended.expect(0, "note: no RDMA device was measured").report(0);
     assert_eq!(

@@ -96,3 +96,41 @@ fn what_newly_fails_is_skipped_or_was_cut_short_is_a_regression() {
         assert_contains(check(&compare(&old, &new, "--json").report(1), "still_passes", "fail"), words);
     }
 }
+
+#[test]
+fn a_check_that_is_now_skipped_or_fails_more_often_is_a_regression() {
+    let with = |statuses: [&str; 3]| {
+        let mut result = repeats(&[100.0; 3]);
+        for (at, status) in statuses.into_iter().enumerate() {
+            result["runs"][at]["checks"] =
+                json!([{"name": "data_intact", "status": status, "detail": "planted"}]);
+            result["runs"][at]["verdict"] = json!(if status == "fail" { "fail" } else { "pass" });
+        }
+        result
+    };
+    let (good, skipped) = (with(["pass"; 3]), with(["skip"; 3]));
+    let (seldom, always) = (with(["pass", "fail", "pass"]), with(["fail"; 3]));
+    compare(&good, &skipped, "").expect(1, "data_intact passed, and is now skipped");
+    compare(&seldom, &always, "").expect(1, "3 of 3 repeats fail, and 1 of 3 did");
+    compare(&skipped, &good, "").expect(0, "");
+    compare(&always, &seldom, "").expect(0, "");
+}
+
+#[test]
+fn a_run_that_no_longer_uses_the_nic_or_the_link_is_a_regression() {
+    let mut wire = repeats(&[100.0]);
+    wire["runs"][0]["server"]["host"] = json!("another");
+    for side in ["client", "server"] {
+        wire["runs"][0][side]["nic"]["is_software"] = json!(false);
+    }
+    for (pointer, value, words) in [
+        ("/runs/0/client/transport", json!("shm"), "now uses none"),
+        ("/runs/0/server/nic/is_software", json!(true), "now uses a software device"),
+        ("/runs/0/server/host", wire["runs"][0]["client"]["host"].clone(), "now loops back"),
+    ] {
+        let mut lesser = wire.clone();
+        *lesser.pointer_mut(pointer).unwrap() = value;
+        compare(&wire, &lesser, "").expect(1, words);
+        compare(&lesser, &wire, "").expect(0, "");
+    }
+}

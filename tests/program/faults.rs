@@ -65,7 +65,7 @@ fn a_client_that_dies_or_freezes_leaves_nothing_on_the_server() {
 #[test]
 fn a_signal_gives_status_130_with_what_was_measured_in_every_output() {
     let folder = tempfile::tempdir().unwrap();
-    for signal in [Signal::INT, Signal::TERM] {
+    for signal in [Signal::INT, Signal::TERM, Signal::HUP] {
         let client = start(&format!(
             "rbench latency --transport shm -D 500 --json -o {0}/a.json -o {0}/b.json",
             folder.path().display()
@@ -126,4 +126,74 @@ fn an_unwritable_file_is_found_first_and_a_full_disk_keeps_the_earlier_one() {
         (fs::read_to_string(&file).unwrap().as_str(), fs::read_dir(folder.path()).unwrap().count()),
         ("earlier", 1)
     );
+}
+
+#[test]
+fn a_hangup_is_ignored_under_nohup() {
+    let client = start("nohup rbench latency --transport shm -D 0.7 --json");
+    client.await_measuring();
+    client.signal(Signal::HUP);
+    assert_eq!(client.wait().report(0)["verdict"], "pass");
+}
+
+#[test]
+fn a_reader_that_has_stopped_does_not_keep_a_signal_from_saving_the_result() {
+    let scratch = Scratch::new();
+    scratch.run("mkfifo pipe").expect(0, "");
+    let pipe = fs::OpenOptions::new().read(true).write(true).open(scratch.path("pipe")).unwrap();
+    let client = scratch.start("rbench ping --transport shm -v -D 500 -o r.json >pipe");
+    until("a full pipe", || (rustix::io::ioctl_fionread(&pipe).unwrap() > 60_000).then_some(()));
+    let struck = Instant::now();
+    client.signal(Signal::INT);
+    client.wait().expect(130, "");
+    assert!(struck.elapsed() < LIMIT);
+    assert!(number(&scratch.json("r.json")["points"][0]["operations"]) > 0.0);
+}
+
+#[test]
+fn a_server_whose_log_is_not_read_keeps_no_threads() {
+    let scratch = Scratch::new();
+    scratch.run("mkfifo pipe").expect(0, "");
+    let _pipe = fs::OpenOptions::new().read(true).write(true).open(scratch.path("pipe")).unwrap();
+    let server = scratch.start("rbench server --bind 127.0.0.1 --control-port 9972 2>pipe");
+    scratch.run("head -n 2 pipe; dd if=/dev/zero of=pipe bs=1 oflag=nonblock").expect(1, "listening");
+    let before = server.count("task");
+    run("rbench ping 127.0.0.1 --control-port 9972 --transport shm --repeat 3").expect(0, "PASS");
+    until("the clients' threads to end", || (server.count("task") == before).then_some(()));
+}
+
+#[test]
+fn a_client_that_was_stopped_does_not_blame_its_server() {
+    let server = serve("rbench server");
+    let client = client(&server, "latency -D 500");
+    client.signal(Signal::STOP);
+    server.process.logged("FAIL");
+    std::thread::sleep(Duration::from_millis(200));
+    client.signal(Signal::CONT);
+    let report = client.wait().report(1);
+    assert!(report["error"]["message"].as_str().unwrap().starts_with("the client "), "{:#}", report["error"]);
+}
+
+#[test]
+fn an_interrupted_lifecycle_fails_no_check() {
+    for delay in 0..12 {
+        let client = start("rbench lifecycle --transport tcp --repeat 1000 --json");
+        std::thread::sleep(Duration::from_millis(150 + 7 * delay));
+        client.signal(Signal::INT);
+        for run in client.wait().report(130)["runs"].as_array().unwrap() {
+            assert!(!each(&run["probes"], "status").contains(&"fail".into()), "{:#}", run["probes"]);
+        }
+    }
+}
+
+#[test]
+fn figures_cover_the_whole_time_of_a_stall_or_of_a_schedule() {
+    let stalled =
+        report("mock MOCKNIC_MUTE_AFTER=5000 rbench bandwidth -s 4K -n 9000 --warmup 0 --timeout 0.5", 1);
+    let point = &stalled["points"][0];
+    assert!(number(&point["seconds"]) >= 0.5 && number(&point["client_cpu_percent"]) < 110.0, "{point:#}");
+    let slow = report("rbench latency --transport tcp --rate 2 -D 100ms --warmup 0", 0);
+    assert!(number(&slow["points"][0]["ops_per_second"]) <= 2.0);
+    let summary = run("rbench latency --transport shm -n 20 --repeat 2");
+    assert!(!summary.expect(0, ", max ").stdout.contains("p99"));
 }

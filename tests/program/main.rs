@@ -4,6 +4,7 @@ mod browser;
 mod commands;
 mod compare;
 mod faults;
+mod host_files;
 mod mock;
 mod package;
 mod perftest;
@@ -14,3 +15,4 @@ mod server;
 mod simulation;
 #[path = "../support/mod.rs"]
 mod support;
+mod unchecked;

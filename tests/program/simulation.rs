@@ -348,3 +348,13 @@ fn hosts_are_read_as_people_write_them() {
     }
     assert!(hosts::parse_file("a\n10.0.0.1 b").unwrap_err().starts_with("line 2"));
 }
+
+#[test]
+fn a_lone_pair_is_not_judged_against_itself() {
+    let uneven = |job: &Job, _, it: &mut Measurement, _: &mut [Agent]| slow(it, [1.0, 0.65][job.client]);
+    assert_eq!(Fabric::new(2, uneven).survey(Pattern::AllPairs).verdict, Verdict::Pass);
+    assert_eq!(
+        Fabric::new(2, |_, _, it, _| *it = troubled(TroubleKind::Failed)).survey(Pattern::AllPairs).verdict,
+        Verdict::Fail
+    );
+}

@@ -200,6 +200,7 @@ impl Client {
             cores: Arc::clone(&self.cores),
             quota: None,
             program: None,
+            trusts_peer: false,
         };
         Ok(Agreement::Run(Box::new(session), embedded))
     }

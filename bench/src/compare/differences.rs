@@ -55,8 +55,9 @@ fn equipment(runs: &[Report]) -> Facts {
 
 fn settings(run: &Report) -> Facts {
     let mut settings = run.plan.settings();
-    // These are among the equipment.
-    settings.retain(|key, _| !["transport", "device", "server_device"].contains(&key.as_str()));
+    // The first three are among the equipment, and the last does not change a figure.
+    settings
+        .retain(|key, _| !["transport", "device", "server_device", "requires_port"].contains(&key.as_str()));
     if let Some(link) = run.client.as_ref().and_then(|host| host.link.as_ref()) {
         let numbers = [
             ("gid_index", link.gid_index),

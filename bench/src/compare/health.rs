@@ -15,7 +15,13 @@ pub(super) fn still_passes(old: &Saved, new: &Saved) -> Check {
     let compared: Vec<_> = (new.runs().iter().map(|run| (run, run.counterparts(old.runs()))))
         .filter(|(_, before)| !before.is_empty())
         .collect();
-    let mut broken: Vec<_> = compared.iter().flat_map(|(run, before)| newly_failed(run, before)).collect();
+    let mut broken = Vec::new();
+    for (run, before) in &compared {
+        let repeats: Vec<_> = new.runs().iter().filter(|it| it.title() == run.title()).collect();
+        let losses =
+            [newly_failed(run, before, &repeats), newly_skipped(run, before), lesser_path(run, before)];
+        broken.extend(losses.concat().into_iter().map(|loss| format!("{}: {loss}", run.title())));
+    }
     if let (Saved::Qualification(old), Saved::Qualification(new)) = (old, new) {
         let lost =
             new.skipped.iter().filter(|skipped| old.runs.iter().any(|run| run.title() == skipped.name));
@@ -50,23 +56,56 @@ pub(super) fn still_passes(old: &Saved, new: &Saved) -> Check {
     }
 }
 
-/// The checks that fail now, and did not in any of the old repeats.
-fn newly_failed(run: &Report, before: &[&Report]) -> Vec<String> {
+/// What fails in `run`, and does so in a larger share of its `repeats` than of the old ones.
+fn newly_failed(run: &Report, before: &[&Report], repeats: &[&Report]) -> Vec<String> {
+    let describe = |detail: String, fails: &dyn Fn(&Report) -> bool| {
+        let [old, new] = [before, repeats].map(|runs| runs.iter().filter(|it| fails(it)).count());
+        (new * before.len() > old * repeats.len()).then(|| match old {
+            0 => detail,
+            _ => format!(
+                "{new} of {} repeats fail, and {old} of {} did: {detail}",
+                repeats.len(),
+                before.len()
+            ),
+        })
+    };
     if run.verdict == Verdict::Error {
-        let is_new = before.iter().all(|old| old.verdict != Verdict::Error);
-        return run
-            .trouble()
-            .filter(|_| is_new)
-            .map(|trouble| format!("{}: {trouble}", run.title()))
-            .into_iter()
-            .collect();
+        let could_not_start = |run: &Report| run.verdict == Verdict::Error;
+        return Vec::from_iter(run.trouble().and_then(|trouble| describe(trouble, &could_not_start)));
     }
-    let is_new =
-        |check: &&Check| before.iter().flat_map(|old| old.failed_checks()).all(|old| old.name != check.name);
-    run.failed_checks()
-        .filter(is_new)
-        .map(|check| format!("{}: {}: {}", run.title(), check.name, check.detail))
-        .collect()
+    let worse = |check: &Check| {
+        let fails = |run: &Report| run.failed_checks().any(|it| it.name == check.name);
+        // The repeats differ in their details, and the first stands for all.
+        let is_first = repeats.iter().find(|it| fails(it)).is_some_and(|first| std::ptr::eq(*first, run));
+        is_first.then(|| describe(format!("{}: {}", check.name, check.detail), &fails))?
+    };
+    run.failed_checks().filter_map(worse).collect()
+}
+
+/// A run that ended early skips checks too, but its error says more.
+fn newly_skipped(run: &Report, before: &[&Report]) -> Vec<String> {
+    let has_passed = |name: &str| {
+        before.iter().flat_map(|old| &old.checks).any(|it| it.name == name && it.status == Status::Pass)
+    };
+    let is_whole = run.error.is_none() && run.verdict != Verdict::Interrupted;
+    let lost = run.checks.iter().filter(|it| is_whole && it.status == Status::Skip && has_passed(&it.name));
+    lost.map(|check| format!("{} passed, and is now skipped: {}", check.name, check.detail)).collect()
+}
+
+/// Figures of memory or of one port's loopback are often better than a wire's, and say nothing about it.
+fn lesser_path(run: &Report, before: &[&Report]) -> Vec<String> {
+    let lacks = |run: &Report| {
+        let is_rdma = run.transport().is_some_and(|it| it.is_rdma());
+        let is_software = run.hosts().any(|(_, host)| host.nic.as_ref().is_some_and(|nic| nic.is_software));
+        [
+            (!is_rdma, "it used an RDMA device, and now uses none"),
+            (!is_rdma || is_software, "it used a NIC, and now uses a software device"),
+            (!is_rdma || run.is_loopback(), "it crossed a link, and now loops back inside one port"),
+        ]
+    };
+    let is_new = |at: usize| before.iter().any(|old| old.error.is_none() && !lacks(old)[at].0);
+    let loss = lacks(run).into_iter().enumerate().find(|(at, (is_lacking, _))| *is_lacking && is_new(*at));
+    Vec::from_iter(loss.filter(|_| run.error.is_none()).map(|(_, (_, words))| words.to_owned()))
 }
 
 fn faults(diagnoses: &[Diagnosis]) -> BTreeSet<String> {

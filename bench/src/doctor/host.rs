@@ -126,6 +126,14 @@ impl Machine {
                 "rdma_ucm is not loaded, so there is no rdma_cm, and no iWARP",
                 "run `modprobe rdma_ucm`",
             )
+        } else if let Some(cause) = &self.inventory.cm_problem {
+            Finding::warn(
+                "modules",
+                format!(
+                    "rdma_ucm is loaded, but rdma_cm cannot be opened, so there is no iWARP and no port to test: {cause}"
+                ),
+                "check that /dev/infiniband/rdma_cm exists and that you may write to it; give it to a container too",
+            )
         } else {
             Finding::pass("modules", "ib_uverbs and rdma_ucm are there")
         }

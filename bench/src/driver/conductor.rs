@@ -43,6 +43,12 @@ pub(super) fn conduct(run: &Arc<Run>, layer: &impl Layer) -> Result<()> {
         return Err(Error::unsupported(format!("{fabric} has no setting for {flag}"))
             .with_hint(format!("leave out {flag}, or use InfiniBand or RoCE")));
     }
+    if let Some(port) = plan.port.filter(|_| plan.requires_port && run.route.connect == ConnectMode::Direct) {
+        let cause = "this run connects without rdma_cm, so it has no port to bind or to check";
+        return Err(Error::unavailable(format!("listen on port {port}"), cause).with_hint(
+            "leave out --port; or see in `rbench doctor` whether rdma_cm works, and leave out what needs a direct connection",
+        ));
+    }
     let clock = ClockFacts::of(Clock::get());
     run.findings().host.clock = Some(clock);
     run.findings().host.note_versions(&Sysfs::real());

@@ -19,6 +19,7 @@ mod dock;
 mod findings;
 mod gate;
 mod gauge;
+mod kernel_log;
 mod links;
 mod needs;
 mod run;
@@ -93,6 +94,8 @@ pub(crate) struct Session {
     pub quota: Option<Arc<Quota>>,
     /// The rbench program, for the check that kills a listening process.
     pub program: Option<PathBuf>,
+    /// Whether the peer gets the text of this host's kernel log, and not only its counts.
+    pub trusts_peer: bool,
 }
 
 impl Session {

@@ -12,9 +12,15 @@ use rbench_transports::{Context, Error, Result, route::Route};
 
 use super::{
     Findings, Layer, Session, Update, conductor,
+    kernel_log::KernelLogWatch,
     run::{Run, out_of_step},
 };
-use crate::{Interrupt, Report, Side, control::Message, lock, report};
+use crate::{
+    Interrupt, Report, Side,
+    control::Message,
+    lock,
+    report::{self, KernelLog},
+};
 
 const TICK: Duration = Duration::from_millis(50);
 const LONGEST_BETWEEN_HEARTBEATS: Duration = Duration::from_millis(500);
@@ -22,6 +28,9 @@ const LONGEST_BETWEEN_HEARTBEATS: Duration = Duration::from_millis(500);
 const TEARDOWN_GRACE: Duration = Duration::from_millis(600);
 /// and when the peer's findings are given up on.
 const FINDINGS_GRACE: Duration = Duration::from_millis(1000);
+
+/// A sleep of one tick that takes longer than this was a pause of the whole process.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 
 enum News {
     Heartbeat(u64),
@@ -60,6 +69,8 @@ pub(super) fn supervise(
     let ((updates, pending), (tell, news)) = (mpsc::sync_channel(4096), mpsc::sync_channel(64));
     let news = Mutex::new(news);
     let run = Arc::new(Run::new(session, route, updates));
+    // Before the conductor lists the open descriptors, so that this one does not look like a leak.
+    let kernel_log = Mutex::new(run.end(run.side()).port.as_ref().map(KernelLogWatch::start));
     let (layer, done, heard) = (layer.clone(), tell.clone(), tell.clone());
     let conduct = move |run: &Arc<Run>| {
         guard(run, || conductor::conduct(run, &layer));
@@ -70,7 +81,7 @@ pub(super) fn supervise(
     guard(&run, || {
         spawn(&run, "reader".into(), listen).and_then(|_| spawn(&run, "conductor".into(), conduct)).map(drop)
     });
-    let keep_watch = || Watch::new(&run).keep(&lock(&news), interrupt);
+    let keep_watch = || Watch::new(&run, lock(&kernel_log).take()).keep(&lock(&news), interrupt);
     // The observer may block, on a full pipe for one, so it gets the caller's thread to itself.
     let watch = thread::scope(|scope| {
         let Ok(watcher) = thread::Builder::new().name("supervisor".into()).spawn_scoped(scope, keep_watch)
@@ -161,6 +172,7 @@ impl Movement {
 
 struct Watch<'a> {
     run: &'a Run,
+    kernel_log: Option<KernelLogWatch>,
     timeout: Duration,
     threads: Vec<Movement>,
     both_sides: Movement,
@@ -176,9 +188,10 @@ struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    fn new(run: &'a Run) -> Self {
+    fn new(run: &'a Run, kernel_log: Option<KernelLogWatch>) -> Self {
         Self {
             run,
+            kernel_log,
             timeout: run.session.plan.timeout(),
             threads: Vec::new(),
             both_sides: Movement::new(),
@@ -195,16 +208,35 @@ impl<'a> Watch<'a> {
 
     fn keep(mut self, news: &mpsc::Receiver<News>, interrupt: &Interrupt) -> Self {
         while !self.is_over() {
-            news.recv_timeout(TICK)
-                .into_iter()
-                .chain(news.try_iter().take(64))
-                .for_each(|news| self.hear(news));
+            let (asleep, first) = (Instant::now(), news.recv_timeout(TICK));
+            self.allow_for_own_pause(asleep.elapsed());
+            first.into_iter().chain(news.try_iter().take(64)).for_each(|news| self.hear(news));
+            self.kernel_log.iter_mut().for_each(KernelLogWatch::catch_up);
             self.look(interrupt);
         }
         self.run.session.channel.close();
         // With a full channel, the caller is not waiting to be woken.
         let _ = self.run.updates.try_send(None);
         self
+    }
+
+    /// While this process was stopped, as by Ctrl-Z, it could neither work nor hear the peer.
+    fn allow_for_own_pause(&mut self, pause: Duration) {
+        if pause < SHORTEST_PAUSE {
+            return;
+        }
+        self.last_heard = Instant::now();
+        self.threads.iter_mut().chain([&mut self.both_sides]).for_each(|it| it.at = Instant::now());
+        if pause > self.timeout && !self.run.is_stopped() {
+            let (side, seconds) = (self.run.side(), pause.as_secs_f64());
+            self.run.fail(
+                &Error::fault(
+                    "keep running",
+                    format!("the {side} was stopped for {seconds:.1} s, which is over --timeout"),
+                )
+                .with_hint("this says nothing about the fabric; run it again, without Ctrl-Z or a debugger"),
+            );
+        }
     }
 
     fn is_over(&self) -> bool {
@@ -255,8 +287,13 @@ impl<'a> Watch<'a> {
             return;
         }
         if self.is_conductor_done || self.stopped_at.is_some_and(|at| at.elapsed() > TEARDOWN_GRACE) {
+            run.findings().host.kernel_log = self.kernel_log.as_mut().map(KernelLogWatch::finish);
             let findings = run.findings().clone();
-            self.send(&Message::Findings(Box::new(findings.clone())));
+            let mut sent = Box::new(findings.clone());
+            if !run.session.trusts_peer {
+                sent.host.kernel_log = sent.host.kernel_log.map(KernelLog::without_text);
+            }
+            self.send(&Message::Findings(sent));
             self.ours = Some(findings);
         } else if self.last_heartbeat.elapsed() >= self.heartbeat_gap() {
             self.last_heartbeat = Instant::now();

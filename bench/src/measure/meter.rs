@@ -59,7 +59,8 @@ pub(crate) struct Meter {
     start: Ticks,
     end: Ticks,
     cpu_at_start: f64,
-    cpu_seconds: f64,
+    /// `None` until it is stopped.
+    cpu_seconds: Option<f64>,
     operations: u64,
     bin: Bin,
     bin_start_ns: u64,
@@ -78,7 +79,7 @@ impl Meter {
             start: 0,
             end: 0,
             cpu_at_start: 0.0,
-            cpu_seconds: 0.0,
+            cpu_seconds: None,
             operations: 0,
             bin: Bin::default(),
             bin_start_ns: 0,
@@ -147,15 +148,20 @@ impl Meter {
         }
     }
 
-    /// Call it on the measuring thread, as soon as the pass is over.
+    /// Call it on the measuring thread, as soon as the pass is over, unless it failed.
     pub fn stop(&mut self) {
-        self.cpu_seconds = thread_cpu_seconds() - self.cpu_at_start;
+        self.cpu_seconds = Some(thread_cpu_seconds() - self.cpu_at_start);
     }
 
     /// What was measured; empty if the meter never started.
     pub fn into_tally(mut self, worker: usize, core: usize) -> Tally {
         if self.start == 0 {
             return Tally::default();
+        }
+        // A pass that failed has lasted until now, though its last operation may be long ago.
+        if self.cpu_seconds.is_none() {
+            self.count(self.clock.now().max(self.end), 0);
+            self.stop();
         }
         self.timeline.add(self.bin_start_ns, self.bin);
         let (start_ns, end_ns) = (self.clock.nanos(self.start), self.clock.nanos(self.end));
@@ -176,7 +182,7 @@ impl Meter {
             span_ns: Some((start_ns, end_ns)),
             timeline: Some(self.timeline),
             latency,
-            cpu_seconds: self.cpu_seconds,
+            cpu_seconds: self.cpu_seconds.unwrap_or_default(),
             ..Tally::default()
         }
     }
@@ -184,7 +190,7 @@ impl Meter {
     /// For a worker that only answers: its processor time since `get_ready`.
     pub fn into_cpu_tally(mut self) -> Tally {
         self.stop();
-        Tally { cpu_seconds: self.cpu_seconds, ..Tally::default() }
+        Tally { cpu_seconds: self.cpu_seconds.unwrap_or_default(), ..Tally::default() }
     }
 }
 

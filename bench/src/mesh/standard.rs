@@ -48,12 +48,18 @@ impl Standard {
             pairs.iter().filter_map(|pair| Some((pair.ends(), 1.0 / pair.latency_p50_ns?.max(1) as f64)));
         let median_latency_ns =
             typical(speeds, hosts, 1.0 / survey.plan.suspect_latency).map(|speed| (1.0 / speed).round());
+        // A lone pair's median is one of its own two ways, which is no standard for the other.
+        let has_peers = pairs.len() > 1;
         Self {
             rail,
             median_gbit,
             median_latency_ns,
-            least_gbit: median_gbit.map(|median| median * survey.plan.suspect_bandwidth),
-            most_latency_ns: median_latency_ns.map(|median| median * survey.plan.suspect_latency),
+            least_gbit: median_gbit
+                .filter(|_| has_peers)
+                .map(|median| median * survey.plan.suspect_bandwidth),
+            most_latency_ns: median_latency_ns
+                .filter(|_| has_peers)
+                .map(|median| median * survey.plan.suspect_latency),
         }
     }
 

@@ -25,6 +25,9 @@ pub struct Plan {
     pub tuning: Tuning,
     /// The port of the data connections. When given, the run ends by binding it again.
     pub port: Option<u16>,
+    /// The user named `port`, so a path that has no ports is an error and not a skipped check.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub requires_port: bool,
     /// A link of this many Gbit/s counts as healthy, even if its card could do more.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accepted_rate_gbit: Option<f64>,
@@ -172,6 +175,7 @@ impl Plan {
             test,
             path: Wishes::default(),
             tuning: Tuning::default(),
+            requires_port: false,
             accepted_rate_gbit: None,
             threads: 1,
             cores: Vec::new(),

@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeSet, time::SystemTime};
 
-use rbench_transports::{Cause, ConnectMode, Op, route::Pairing};
+use rbench_transports::{Cause, ConnectMode, Error, Op, route::Pairing};
 
-use super::{Connections, Host, Point, Report, Verdict, set_ceilings};
+use super::{Connections, Host, Point, Report, Status, Verdict, set_ceilings};
 use crate::{
     Failure, Plan, Side,
     driver::Findings,
@@ -48,6 +48,7 @@ pub(crate) fn assemble(
     set_ceilings(&mut [&mut report]);
     add_ends_to_hint(&mut report);
     make_plan_effective(&mut report);
+    require_named_checks(&mut report);
     report.judge();
     report
 }
@@ -55,6 +56,18 @@ pub(crate) fn assemble(
 fn point(client: Option<(Label, Tally)>, server: Option<(Label, Tally)>) -> Option<Point> {
     let ((label, client), (their_label, server)) = (client.unzip(), server.unzip());
     Point::new(label.or(their_label)?, client.unwrap_or_default(), server.unwrap_or_default())
+}
+
+/// A check that `--only` names must run.
+fn require_named_checks(report: &mut Report) {
+    let has_names = matches!(&report.plan.test, Test::Lifecycle(it) if !it.only.is_empty());
+    let skipped = report.probes.iter().find(|probe| has_names && probe.status == Status::Skip);
+    if let Some(probe) = skipped.filter(|_| report.error.is_none() && report.verdict != Verdict::Interrupted)
+    {
+        let error = Error::unavailable(format!("run {}", probe.name), &probe.detail)
+            .with_hint("use a path on which it can run, or leave it out of --only");
+        report.error = Some(Failure::new(Side::Client, &error));
+    }
 }
 
 /// Most failures of a path come from ends that differ, so the two are set side by side.

@@ -1,6 +1,6 @@
 //! The checks that decide the verdict.
 
-use rbench_transports::ConnectMode;
+use rbench_transports::{ConnectMode, Fabric};
 
 use super::{Check, Probe, Report, Status, Verdict};
 use crate::{
@@ -20,6 +20,7 @@ pub(super) fn all(report: &Report) -> Vec<Check> {
         connections_succeeded(report),
         port_reusable(report),
         no_leaks(report),
+        kernel_log(report),
     ];
     [completed(report)].into_iter().chain(probes).chain(own.into_iter().flatten()).collect()
 }
@@ -106,7 +107,15 @@ fn connections_succeeded(report: &Report) -> Option<Check> {
         ),
         true if it.established == 0 => Check::new(name, Status::Skip, ENDED_EARLY),
         true => {
-            Check::new(name, Status::Pass, format!("{} of {}", count(it.established), count(it.requested)))
+            let made = format!("{} of {}", count(it.established), count(it.requested));
+            let missing =
+                format!("{made}, but the server never saw ESTABLISHED for {}", count(it.missing_established));
+            match it.missing_established {
+                0 => Check::new(name, Status::Pass, made),
+                // On InfiniBand and RoCE, a lost RTU packet can cause it. iWARP has no such packet.
+                _ if report.transport() == Some(Fabric::Iwarp) => Check::new(name, Status::Fail, missing),
+                _ => Check::new(name, Status::Pass, missing),
+            }
         }
     })
 }
@@ -175,4 +184,28 @@ fn no_leaks(report: &Report) -> Option<Check> {
                 .join("; "),
         ),
     })
+}
+
+fn kernel_log(report: &Report) -> Option<Check> {
+    report.hosts().find(|(_, host)| host.kernel_log.is_some())?;
+    let (mut faults, mut gaps) = (Vec::new(), Vec::new());
+    for (side, host) in report.hosts() {
+        let Some(log) = &host.kernel_log else {
+            gaps.push(format!("the {side} sent nothing about its log"));
+            continue;
+        };
+        if log.rdma_reports.count > 0 {
+            faults.push(format!(
+                "reports about RDMA from the {side}'s kernel: {}",
+                log.rdma_reports.describe()
+            ));
+        }
+        gaps.extend(log.gap.iter().map(|gap| format!("on the {side}, {gap}")));
+    }
+    let (status, detail) = match (faults.is_empty(), gaps.is_empty()) {
+        (false, _) => (Status::Fail, faults.join(". And ")),
+        (true, false) => (Status::Skip, gaps.join("; ")),
+        (true, true) => (Status::Pass, "neither kernel logged a WARNING or BUG about RDMA".into()),
+    };
+    Some(Check::new("kernel_log", status, detail))
 }

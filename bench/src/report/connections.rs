@@ -73,6 +73,9 @@ pub struct Connections {
     pub seconds: f64,
     pub per_second: Option<f64>,
     pub most_open: u64,
+    /// Those that carried their messages, though the server never saw ESTABLISHED.
+    #[serde(default)]
+    pub missing_established: u64,
     pub stages_ns: BTreeMap<Stage, Latency>,
     pub failures: Vec<ConnectionFailure>,
     pub verified_bytes: u64,
@@ -97,6 +100,7 @@ impl Connections {
             seconds,
             per_second: per_second(established, seconds),
             most_open: client.most_open,
+            missing_established: server.missing_established,
             stages_ns: stages
                 .map(|(stage, times)| (*stage, Latency::new(times, Meaning::RoundTrip)))
                 .collect(),

@@ -14,7 +14,7 @@ use rbench_transports::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Ceiling, LinkFault};
+use super::{Ceiling, KernelLog, LinkFault};
 use crate::link_health::{Health, Nic};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,6 +60,9 @@ pub struct Host {
     pub saturated_counters: Vec<String>,
     /// What the device reported on its own.
     pub alarms: Vec<String>,
+    /// Only of a run on an RDMA device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kernel_log: Option<KernelLog>,
     pub audit: Option<Audit>,
 }
 

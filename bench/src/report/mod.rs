@@ -5,6 +5,7 @@ mod ceiling;
 mod checks;
 mod connections;
 mod host;
+mod kernel_log;
 mod matching;
 mod point;
 mod warnings;
@@ -20,6 +21,7 @@ pub use self::{
     ceiling::{Ceiling, NoCeiling},
     connections::{ConnectionFailure, Connections, PortReuse, Probe, Stage},
     host::{Audit, ClockFacts, Host},
+    kernel_log::{KernelLog, Messages},
     point::{Direction, Interval, Latency, Meaning, Point, Shape, Thread},
     warnings::{Warning, WarningKind},
 };

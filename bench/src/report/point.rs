@@ -255,6 +255,10 @@ impl Point {
         let latest = intervals.iter().filter(|it| it.max_ns.is_some()).max_by_key(|it| it.max_ns).cloned();
         let [client_cpu_percent, server_cpu_percent] =
             cpu_seconds.map(|used| (seconds > 0.0).then(|| (100.0 * used / seconds).round()));
+        // The gap after a schedule's last request may not fit into the duration, and the rate must not gain by that.
+        let offered =
+            label.rate.filter(|rate| operations as f64 <= rate * seconds + all.threads.len() as f64);
+        let ops_per_second = per_second(operations, seconds).map(|rate| rate.min(offered.unwrap_or(rate)));
         if directions.len() < 2 {
             directions.clear();
         }
@@ -263,8 +267,8 @@ impl Point {
             offered_per_second: label.rate,
             operations,
             seconds,
-            ops_per_second: per_second(operations, seconds),
-            gbit_per_second: gbit(per_second(operations, seconds)),
+            ops_per_second,
+            gbit_per_second: gbit(ops_per_second),
             link_share: None,
             latency_ns: latency(&all),
             verified_bytes: all.verification.as_ref().map(|it| it.bytes),

@@ -6,7 +6,7 @@ use std::{
     collections::BTreeMap,
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    os::fd::{AsFd, OwnedFd},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     path::PathBuf,
     sync::{
         Arc, Mutex,
@@ -38,6 +38,8 @@ use crate::{
 /// With more connections than this, or than there may be clients, still in their handshake, the oldest
 /// is dropped. A real client is through in a few round trips, so idle ones cannot crowd it out.
 const MOST_HANDSHAKES: u64 = 256;
+/// Longer than the pause between two runs of a suite.
+const IDLE_TIME: Duration = Duration::from_secs(1);
 const FIRST_UNPRIVILEGED_PORT: u16 = 1024;
 
 #[derive(Clone, Debug, Default)]
@@ -68,7 +70,10 @@ pub struct Server {
     has_served: AtomicBool,
     /// The one device or port that clients are offered, and the one GID.
     only: (Option<String>, Option<u8>),
+    on_idle: Option<IdleAction>,
 }
+
+type IdleAction = Box<dyn Fn(BorrowedFd<'_>) + Send + Sync>;
 
 /// A bound control port.
 pub struct ControlPort(Socket);
@@ -96,6 +101,12 @@ impl ControlPort {
         })
     }
 
+    /// Takes over a socket that is listening already.
+    pub fn inherit(socket: OwnedFd) -> io::Result<Self> {
+        let socket = Socket::from(socket);
+        if socket.is_listener()? { Ok(Self(socket)) } else { Err(io::ErrorKind::InvalidInput.into()) }
+    }
+
     /// Never waits.
     pub(crate) fn accept(&self) -> io::Result<Socket> {
         self.0.accept().map(|(socket, _)| socket)
@@ -117,6 +128,7 @@ impl Server {
             handshakes: Mutex::default(),
             has_served: false.into(),
             only: (None, None),
+            on_idle: None,
         }
     }
 
@@ -124,6 +136,12 @@ impl Server {
     #[must_use]
     pub fn confined_to(self, device: Option<String>, gid_index: Option<u8>) -> Self {
         Self { only: (device, gid_index), ..self }
+    }
+
+    /// Calls `action` with the control port each time that the last client has been gone for a second.
+    #[must_use]
+    pub fn when_idle(self, action: impl Fn(BorrowedFd<'_>) + Send + Sync + 'static) -> Self {
+        Self { on_idle: Some(Box::new(action)), ..self }
     }
 
     fn inventory(&self, plan: &Plan) -> Inventory {
@@ -147,17 +165,29 @@ impl Server {
         port: ControlPort,
         log: &(dyn Fn(SocketAddr, Visit) + Sync),
     ) {
+        // Each client's thread holds a share. The time is when one last ended.
+        let last_visit = Arc::new(Mutex::new(None::<Instant>));
         thread::scope(|scope| {
             for number in 0.. {
                 if self.interrupt.is_raised() || (self.config.once && self.has_served.load(SeqCst)) {
                     break;
                 }
-                let Some((tenancy, channel)) = self.next_connection(&port, number) else { continue };
+                let is_alone = Arc::strong_count(&last_visit) == 1;
+                if lock(&last_visit).take_if(|at| is_alone && at.elapsed() >= IDLE_TIME).is_some() {
+                    self.on_idle.iter().for_each(|action| action(port.0.as_fd()));
+                }
+                let patience =
+                    if lock(&last_visit).is_some() { IDLE_TIME } else { Duration::from_secs(3600) };
+                let Some((tenancy, channel)) = self.next_connection(&port, number, patience) else {
+                    continue;
+                };
+                let last_visit = Arc::clone(&last_visit);
                 let attend = move || {
                     let peer = channel.peer_address();
-                    let visit = self.attend(layer, channel, number);
+                    let visit = self.attend(layer, channel, number, self.config.token.is_some());
                     drop(tenancy);
                     visit.into_iter().for_each(|visit| log(peer, visit));
+                    *lock(&last_visit) = Some(Instant::now());
                     self.interrupt.nudge();
                 };
                 if thread::Builder::new().name("client".into()).spawn_scoped(scope, attend).is_err() {
@@ -173,12 +203,17 @@ impl Server {
     pub fn serve_socket(&self, socket: OwnedFd) -> Result<Visit> {
         let _tenancy = Tenancy::begin();
         let channel = Channel::new(socket.into()).or_unavailable("set up the control channel")?;
-        let visit = self.attend(&Bare, Arc::new(channel), 0);
+        let visit = self.attend(&Bare, Arc::new(channel), 0, true);
         visit.ok_or_else(|| Error::unavailable("serve the client", "it only looked for a pair of ports"))
     }
 
-    fn next_connection(&self, port: &ControlPort, number: u64) -> Option<(Tenancy, Arc<Channel>)> {
-        let tenancy = self.interrupt.sleep_on(port.0.as_fd()).then(Tenancy::begin)?;
+    fn next_connection(
+        &self,
+        port: &ControlPort,
+        number: u64,
+        patience: Duration,
+    ) -> Option<(Tenancy, Arc<Channel>)> {
+        let tenancy = self.interrupt.sleep_on(port.0.as_fd(), patience).then(Tenancy::begin)?;
         let accepted = port.accept();
         let is_short_of_descriptors =
             accepted.as_ref().is_err_and(|cause| cause.kind() != io::ErrorKind::WouldBlock);
@@ -199,7 +234,13 @@ impl Server {
         Some((tenancy, channel))
     }
 
-    fn attend(&self, layer: &impl Layer, channel: Arc<Channel>, number: u64) -> Option<Visit> {
+    fn attend(
+        &self,
+        layer: &impl Layer,
+        channel: Arc<Channel>,
+        number: u64,
+        trusts_peer: bool,
+    ) -> Option<Visit> {
         let limits = &self.config.limits;
         let proposal = control::admit(
             &channel,
@@ -234,6 +275,7 @@ impl Server {
                 cores: Arc::clone(&self.cores),
                 quota: Some(Arc::clone(&self.quota)),
                 program: self.config.program.clone(),
+                trusts_peer,
             };
             let report = session.run(layer, &self.interrupt, &mut |_| {});
             self.has_served.fetch_or(!is_probe, SeqCst);

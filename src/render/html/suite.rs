@@ -33,7 +33,7 @@ pub fn qualification(suite: &Qualification) -> String {
     Page {
         title: words::title(suite),
         verdict: suite.verdict,
-        summary: words::tally(suite),
+        summary: words::tally(suite) + &crate::render::document::not_checked(suite),
         facts: vec![path(suite), suite.started.replace('T', " ").replace('Z', " UTC"), cell(suite.seconds, duration)],
         rbench: &suite.rbench,
         sections: vec![

@@ -3,6 +3,7 @@
 pub mod counters;
 mod cpus;
 mod hardware;
+pub mod kmsg;
 pub mod limits;
 mod netdev;
 mod netlink;
@@ -47,6 +48,9 @@ pub struct Inventory {
     /// By `NAME:PORT`. An older peer sends none.
     #[serde(default)]
     pub hardware: BTreeMap<String, Hardware>,
+    /// Why rdma_cm could not be opened, on a host that has ports.
+    #[serde(default)]
+    pub cm_problem: Option<String>,
 }
 
 impl Inventory {

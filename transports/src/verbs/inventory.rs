@@ -55,7 +55,9 @@ pub(crate) fn add_ports(inventory: &mut Inventory, sysfs: &Sysfs) {
         return;
     }
     let netdevs = Netdevs::read(sysfs);
-    add_addresses(&mut inventory.ports, sysfs, &netdevs);
+    let channel = Channel::new().map(Arc::new);
+    inventory.cm_problem = channel.as_ref().err().map(|error| error.message().into());
+    add_addresses(&mut inventory.ports, channel.ok(), sysfs, &netdevs);
     for port in &mut inventory.ports {
         let mut hardware = Hardware::read_with(sysfs, &netdevs, port);
         port.rate_gbit = hardware.ethernet_rate_gbit(&netdevs).or(port.rate_gbit);
@@ -142,9 +144,9 @@ fn link_speed(device: &Device) -> Option<(String, f64)> {
 }
 
 /// A port's addresses are those that rdma_cm binds to it, and those in its GID table.
-fn add_addresses(ports: &mut [Port], sysfs: &Sysfs, netdevs: &Netdevs<'_>) {
+fn add_addresses(ports: &mut [Port], channel: Option<Arc<Channel>>, sysfs: &Sysfs, netdevs: &Netdevs<'_>) {
     let addresses = Address::of_this_host();
-    let owners = cm_owners(&addresses);
+    let owners = channel.map(|channel| cm_owners(&channel, &addresses)).unwrap_or_default();
     // A device that containers share has the GIDs of them all. A link-local one needs no address,
     // as the kernel makes it even where IPv6 is off.
     let is_own = |gid: &Gid| match gid.value.to_canonical() {
@@ -167,10 +169,9 @@ fn add_addresses(ports: &mut [Port], sysfs: &Sysfs, netdevs: &Netdevs<'_>) {
 }
 
 /// Asks rdma_cm itself, which is right for IPoIB, bonds and VLANs alike.
-fn cm_owners(addresses: &[Address]) -> HashMap<SocketAddr, PortName> {
-    let Ok(channel) = Channel::new().map(Arc::new) else { return HashMap::new() };
+fn cm_owners(channel: &Arc<Channel>, addresses: &[Address]) -> HashMap<SocketAddr, PortName> {
     let owner = |address: SocketAddr| {
-        let id = CmId::new(&channel, 0).ok()?;
+        let id = CmId::new(channel, 0).ok()?;
         id.bind(address).ok()?;
         Some((address, id.port_name()?))
     };

@@ -20,7 +20,7 @@ use super::{
     AGENT_COMMAND,
     agent::{Place, TOKEN_VARIABLE},
 };
-use crate::mesh::hosts::without_user;
+use crate::mesh::hosts::{Login, without_user};
 
 const LONGEST_COMPLAINT: usize = 300;
 
@@ -47,6 +47,8 @@ pub struct Launch {
     pub launcher: Launcher,
     /// More for the launcher's own command line.
     pub arguments: Vec<OsString>,
+    /// For each host of a host file, in the order of the hosts. Slurm needs only the names.
+    pub logins: Vec<Login>,
     /// rbench, on the hosts.
     pub agent_path: PathBuf,
     /// Where the agents reach this host. Without it, they try each of its addresses.
@@ -102,6 +104,14 @@ impl Invocation<'_> {
             let _ = writeln!(pipe, "{}", self.secret);
         }
         Ok(Process { hosts, deadline: Instant::now() + self.launch.start_timeout, child, folder })
+    }
+
+    fn login(&self, host: usize) -> Login {
+        self.launch.logins.get(host).cloned().unwrap_or_default()
+    }
+
+    fn destination(&self, host: usize) -> String {
+        self.login(host).destination(&self.hosts[host])
     }
 
     fn agent(&self, place: impl ToString) -> [String; 4] {
@@ -160,7 +170,7 @@ impl Invocation<'_> {
         for (number, host) in hosts.iter().enumerate() {
             command.args((number > 0).then_some(":"));
             command
-                .args(["-np", "1", "--host", &self.hosts[*host], "-x", TOKEN_VARIABLE])
+                .args(["-np", "1", "--host", &self.destination(*host), "-x", TOKEN_VARIABLE])
                 .args(self.agent(host));
         }
         command
@@ -175,7 +185,8 @@ impl Invocation<'_> {
             // ssh takes the first value of an option, so the user's come first.
             .args(&self.launch.arguments)
             .args(["-T", "-o", "BatchMode=yes", "-o", &patience, "-o", "ServerAliveInterval=15"])
-            .args(["--", &self.hosts[host], &format!("exec {line}")])
+            .args(self.login(host).ssh_port.map(|port| format!("-p{port}")))
+            .args(["--", &self.destination(host), &format!("exec {line}")])
             .stdin(Stdio::piped());
         Ok(command)
     }

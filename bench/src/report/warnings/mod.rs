@@ -54,6 +54,8 @@ pub enum WarningKind {
     WriteOrder,
     /// A limit on counters could not be checked, or only in part.
     CountersUnavailable,
+    /// The kernel logged a report that does not name RDMA, or the driver logged a message.
+    KernelLog,
     /// Of a later version of rbench.
     #[serde(other)]
     Other,
@@ -180,6 +182,16 @@ fn of_device(side: Side, host: &Host, warnings: &mut Warnings) {
                 format!("{hint}; the counters include other programs' traffic"),
             );
         }
+    }
+    let logged = host.kernel_log.iter().flat_map(|log| {
+        [
+            ("reports that do not name RDMA", &log.other_reports),
+            ("messages of the driver", &log.driver_messages),
+        ]
+    });
+    for (what, messages) in logged.filter(|(_, messages)| messages.count > 0) {
+        let message = format!("{what} in the {side}'s kernel log: {}", messages.describe());
+        warnings.add(WarningKind::KernelLog, message, "see `dmesg` there; other programs may be the cause");
     }
     for alarm in &host.alarms {
         warnings.add(WarningKind::DeviceEvent, format!("on the {side}, {alarm}"), "see `dmesg` there");

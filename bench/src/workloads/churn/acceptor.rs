@@ -1,7 +1,7 @@
 //! Churn's server: accepts each connection, answers its message, and lets it go.
 //!
-//! It goes by completions. ESTABLISHED may come before or after the first message, and matters only
-//! to a disconnect of the server's own: before it, rdma_cm reports success and tells nobody.
+//! It goes by completions. ESTABLISHED may come before or after the first message, and is awaited only
+//! by a disconnect of the server's own: before it, rdma_cm reports success and tells nobody.
 
 use std::time::Instant;
 
@@ -134,7 +134,11 @@ impl<'a, Q: Queue> Acceptor<'a, Q> {
         let Some(mut guest) = self.desk.take(id) else { return };
         match act(self, &mut guest) {
             Ok(true) => return self.desk.put(id, guest),
-            Ok(false) => {}
+            // It was answered, so the connection did exist.
+            Ok(false) => {
+                self.desk.tally.missing_established +=
+                    u64::from(guest.stage == Stage::Disconnect && !guest.is_established);
+            }
             Err(why) => self.desk.tally.count_failure(Side::Server, guest.stage, why),
         }
         self.desk.queue.destroy(id);

@@ -22,6 +22,8 @@ pub(crate) struct ChurnTally {
     pub stages: BTreeMap<Stage, Distribution>,
     pub failures: Vec<ConnectionFailure>,
     pub most_open: u64,
+    #[serde(default)]
+    pub missing_established: u64,
     pub verification: Verification,
 }
 
@@ -54,6 +56,7 @@ impl ChurnTally {
             requested: earlier.requested + tally.requested,
             completed: earlier.completed.merged(tally.completed),
             most_open: earlier.most_open + tally.most_open,
+            missing_established: earlier.missing_established + tally.missing_established,
             verification: earlier.verification.merged(tally.verification),
             ..tally
         });

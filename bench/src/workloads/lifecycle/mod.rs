@@ -175,6 +175,11 @@ impl Workload for Checkup {
             } else {
                 examine(name, worker, dock)?
             };
+            // A stop ends the check's waits on either side, which says nothing about the device.
+            if verdict.is_err() && worker.run.is_stopped() {
+                record(worker, check, Ok(Ending::Skipped("the run ended during this check".into())));
+                return worker.run.check();
+            }
             record(worker, check, verdict);
         }
         Ok(())

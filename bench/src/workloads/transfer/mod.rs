@@ -235,7 +235,9 @@ impl Transfers {
     fn initiate(&self, mut initiator: impl Initiator, worker: &mut Worker<'_>, job: &Job<'_>) -> Result<()> {
         let mut meter = worker.new_meter();
         let outcome = self.measure(&mut initiator, worker, job, &mut meter);
-        meter.stop();
+        if outcome.is_ok() {
+            meter.stop();
+        }
         if job.role == Role::Measured {
             worker.crew.finish();
         }

@@ -1,0 +1,152 @@
+//! Ansible's inventories in INI form. A host may be in many groups, and is still one host.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    net::IpAddr,
+};
+
+use super::{
+    Entry, MOST_HOSTS, Numbered, at_line, expand,
+    line::{Line, Settings, shortened, split_number},
+    too_many,
+};
+
+/// Each setting that says how to reach a host, under its name and its older one.
+const ADDRESS: [&str; 2] = ["ansible_host", "ansible_ssh_host"];
+const USER: [&str; 2] = ["ansible_user", "ansible_ssh_user"];
+const PORT: [&str; 2] = ["ansible_port", "ansible_ssh_port"];
+const MOST_GROUPS: usize = 1024;
+
+pub(super) fn is_inventory(lines: &[Numbered<'_>]) -> bool {
+    lines.iter().any(|(_, line)| heading(line).is_some() || line.contains("ansible_"))
+}
+
+/// `[gpu:vars]` is the group `gpu` and the section `vars`.
+fn heading(line: &str) -> Option<(&str, &str)> {
+    let inside = line.strip_prefix('[')?.strip_suffix(']')?.trim();
+    let is_name = !inside.contains('[') && inside.parse::<IpAddr>().is_err();
+    is_name.then(|| inside.split_once(':').unwrap_or((inside, "")))
+}
+
+#[derive(Default)]
+struct Group<'a> {
+    parents: BTreeSet<&'a str>,
+    settings: Settings,
+}
+
+struct Member<'a> {
+    name: String,
+    line: usize,
+    groups: BTreeSet<&'a str>,
+    settings: Settings,
+}
+
+#[derive(Default)]
+struct Inventory<'a> {
+    groups: BTreeMap<&'a str, Group<'a>>,
+    members: Vec<Member<'a>>,
+    places: HashMap<String, usize>,
+}
+
+pub(super) fn read(lines: &[Numbered<'_>]) -> Result<Vec<Entry>, String> {
+    let (mut inventory, mut section) = (Inventory::default(), ("ungrouped", ""));
+    for &(number, line) in lines {
+        match heading(line) {
+            Some((_, kind)) if !["", "vars", "children"].contains(&kind) => {
+                return Err(at_line(number)(format!("`{}` is no section of an inventory", shortened(kind))));
+            }
+            Some(next) => section = next,
+            None => inventory.add(section, number, line).map_err(at_line(number))?,
+        }
+    }
+    let order = inventory.order_of_groups()?;
+    inventory.members.iter().map(|it| inventory.entry(it, &order).map_err(at_line(it.line))).collect()
+}
+
+/// Only those that say how to reach a host, each under its present name.
+fn logins(settings: impl IntoIterator<Item = (String, String)>) -> Settings {
+    let present = |key: &str| [ADDRESS, USER, PORT].into_iter().find(|names| names.contains(&key));
+    settings.into_iter().filter_map(|(key, value)| Some((present(&key)?[0].into(), value))).collect()
+}
+
+impl<'a> Inventory<'a> {
+    fn add(&mut self, (group, kind): (&'a str, &str), number: usize, line: &'a str) -> Result<(), String> {
+        self.groups.entry(group).or_default();
+        match kind {
+            "vars" => {
+                let (key, value) = line.split_once('=').ok_or("a variable needs `=` and a value")?;
+                let setting = (key.trim().into(), value.trim().trim_matches(['"', '\'']).into());
+                self.groups.entry(group).or_default().settings.extend(logins([setting]));
+            }
+            "children" => drop(self.groups.entry(line).or_default().parents.insert(group)),
+            _ => self.add_hosts(group, number, Line::parse(line)?)?,
+        }
+        if self.groups.len() > MOST_GROUPS {
+            Err(format!("there are more than {MOST_GROUPS} groups"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn add_hosts(
+        &mut self,
+        group: &'a str,
+        line: usize,
+        Line { hosts, settings }: Line,
+    ) -> Result<(), String> {
+        let settings = logins(settings);
+        for word in &hosts {
+            let ((pattern, port), mut names) = (split_number(word), Vec::new());
+            expand(pattern, &mut names)?;
+            for name in names {
+                let place = *self.places.entry(name.clone()).or_insert(self.members.len());
+                if place == self.members.len() {
+                    self.members.push(Member {
+                        name,
+                        line,
+                        groups: BTreeSet::new(),
+                        settings: Settings::new(),
+                    });
+                }
+                let member = &mut self.members[place];
+                member.groups.insert(group);
+                member.settings.extend(port.map(|port| (PORT[0].into(), port.into())));
+                member.settings.extend(settings.clone());
+            }
+            if self.members.len() > MOST_HOSTS {
+                return Err(too_many());
+            }
+        }
+        Ok(())
+    }
+
+    /// Children come before their parents, as their settings go first. Among groups of one depth, the last name wins.
+    fn order_of_groups(&self) -> Result<Vec<&'a str>, String> {
+        let (mut order, mut left) = (Vec::new(), BTreeSet::from_iter(self.groups.keys().copied()));
+        order.extend(left.take("all"));
+        while !left.is_empty() {
+            let is_ready =
+                |name: &&str| self.groups[*name].parents.iter().all(|parent| !left.contains(parent));
+            let ready: Vec<_> = left.iter().copied().filter(is_ready).collect();
+            if ready.is_empty() {
+                return Err("some groups are children of each other: correct the `:children` sections".into());
+            }
+            left.retain(|name| !ready.contains(name));
+            order.extend(ready);
+        }
+        order.reverse();
+        Ok(order)
+    }
+
+    fn entry(&self, member: &Member<'a>, order: &[&'a str]) -> Result<Entry, String> {
+        let (mut groups, mut layers) = (member.groups.clone(), vec![&member.settings]);
+        for name in order {
+            if groups.contains(name) || *name == "all" {
+                groups.extend(&self.groups[name].parents);
+                layers.push(&self.groups[name].settings);
+            }
+        }
+        let value = |names: [&str; 2]| layers.iter().find_map(|it| it.get(names[0])).map(String::as_str);
+        Entry::new(&member.name, value(USER), value(ADDRESS), value(PORT))
+    }
+}

@@ -1,0 +1,50 @@
+//! What a host's kernel logged during a run.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct KernelLog {
+    /// WARNING, BUG, KASAN and lockdep reports that name the RDMA stack or the device's driver.
+    pub rdma_reports: Messages,
+    /// Such reports that name neither.
+    pub other_reports: Messages,
+    pub driver_messages: Messages,
+    /// Why some or all of the log could not be read.
+    pub gap: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Messages {
+    pub count: u64,
+    /// Of the first few. A server without a token gives none.
+    pub lines: Vec<String>,
+}
+
+impl KernelLog {
+    pub(crate) fn without_text(mut self) -> Self {
+        for messages in [&mut self.rdma_reports, &mut self.other_reports, &mut self.driver_messages] {
+            messages.lines.clear();
+        }
+        self
+    }
+}
+
+impl Messages {
+    const MOST_LINES: usize = 200;
+
+    pub(crate) fn add(&mut self, lines: Vec<String>) {
+        self.count += 1;
+        self.lines.extend(lines.into_iter().take(Self::MOST_LINES - self.lines.len()));
+    }
+
+    /// Such as `2; the first: WARNING: ...`.
+    pub(super) fn describe(&self) -> String {
+        match self.lines.first() {
+            Some(line) => format!("{}; the first: {line}", self.count),
+            None => format!("{}; only a client with the server's token gets the text", self.count),
+        }
+    }
+}
