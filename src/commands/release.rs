@@ -5,7 +5,7 @@
 //! and the same listening socket. Clients that come meanwhile wait in the socket's backlog.
 
 use std::{
-    env, fs, io,
+    env, io,
     os::{
         fd::{AsFd, BorrowedFd},
         unix::process::CommandExt,
@@ -14,7 +14,7 @@ use std::{
 };
 
 use rbench_bench::server::ControlPort;
-use rbench_transports::host::resources::{Census, Kind, Owner};
+use rbench_transports::host::resources::{Census, Kind, Owner, descriptors};
 
 use crate::{console, exit::Problem};
 
@@ -31,8 +31,8 @@ pub fn resumed() -> Result<Option<(ControlPort, String)>, Problem> {
 }
 
 fn holds_a_device() -> bool {
-    let descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    descriptors.filter_map(|it| fs::read_link(it.path()).ok()).any(|file| file.starts_with("/dev/infiniband"))
+    descriptors(std::process::id())
+        .is_ok_and(|all| all.iter().any(|it| it.device.starts_with("/dev/infiniband/")))
 }
 
 /// librdmacm keeps a PD for good. Anything else should have gone with its run.
