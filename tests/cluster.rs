@@ -363,13 +363,27 @@ fn agents_on_the_host_of_mpirun_get_the_token_too() {
 #[ignore = "needs the cluster"]
 fn only_a_host_that_does_not_answer_is_bad_and_not_one_with_an_unknown_key_or_a_stopped_agent() {
     let scratch = support::Scratch::new();
-    scratch.run("sed 's/^[*]/n1,n2/' /run/cluster/known_hosts >known").expect(0, "");
-    let only_known = "--launcher-arg=-oUserKnownHostsFile=known";
-    let mesh =
-        scratch.report(&format!("{} --hosts n[1-3],198.18.9.99 {QUICK} {only_known}", mesh_by("ssh")), 1);
-    assert_eq!(suspects(&mesh), ["launcher [n3]", "missing [198.18.9.99]"]);
-    assert_contains(mesh["suspects"][0]["reason"].as_str().unwrap(), "accept that host's key");
-    assert_eq!(mesh["bad_hosts"], json!(["198.18.9.99"]));
+    scratch.run("sed 's/^[*]/n1,n2,n5/' /run/cluster/known_hosts >known").expect(0, "");
+    let jumps = "Host n4\nProxyJump 198.18.9.97\nHost 198.18.9.98\nProxyJump n1";
+    scratch.write("config", format!("UserKnownHostsFile known\nIdentityFile /run/cluster/key\n{jumps}"));
+    // n5 answers ssh, and can reach nothing itself.
+    let block = "route add unreachable default table 9\nrule add pref 9 not sport 22 iif lo table 9";
+    run(&format!("ip -n n5 -batch - <<<'{block}'")).expect(0, "");
+    let hosts = "n[1-5],198.18.9.98,198.18.9.99";
+    let ended =
+        scratch.run(&format!("{} --hosts {hosts} {QUICK} --launcher-arg=-Fconfig --json", mesh_by("ssh")));
+    run("ip -n n5 rule delete pref 9").expect(0, "");
+    let mesh = ended.report(1);
+    let kinds = each(&mesh["suspects"], "kind");
+    assert_eq!(kinds, ["launcher", "launcher", "launcher", "missing", "missing"], "{:#}", mesh["suspects"]);
+    for (suspect, words) in
+        ["accept that host's key", "No route to host", "No route to host"].iter().enumerate()
+    {
+        assert_contains(mesh["suspects"][suspect]["reason"].as_str().unwrap(), words);
+    }
+    assert_eq!(mesh["bad_hosts"], json!(["198.18.9.98", "198.18.9.99"]));
+    let cut_off = report(&format!("{} --hosts 198.18.9.98,198.18.9.99 {QUICK}", mesh_by("ssh")), 3);
+    assert_eq!(cut_off["bad_hosts"], json!([]));
 
     let (mesh, _folder) = begin("slurm", "");
     run(&format!("kill -TERM {}", agents("n4").join(" "))).expect(0, "");

@@ -57,7 +57,7 @@ pub struct Inventory {
     pub boot_id: String,
     #[serde(default)]
     pub place: Place,
-    /// How many this process may use.
+    /// How many this process may use for a run.
     #[serde(default)]
     pub cores: usize,
     pub ports: Vec<Port>,

@@ -172,6 +172,8 @@ pub fn serve(
             ToAgent::Brief { .. } | ToAgent::Heartbeat => {}
         }
     }
+    // First, so that the heartbeat's thread cannot report this as a signal.
+    channel.close();
     interrupt.raise();
     let began = Instant::now();
     while threads.iter().any(|thread| !thread.is_finished()) && began.elapsed() < LAST_GRACE {

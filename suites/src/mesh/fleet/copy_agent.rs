@@ -12,6 +12,8 @@ use rbench_transports::{Error, Result};
 const MAX_PROGRAM_BYTES: u64 = 1 << 30;
 /// Set for an agent that was sent.
 const IS_SENT: &str = "RBENCH_AGENT_IS_SENT";
+/// How the name of its folder starts.
+const FOLDER: &str = "rbench-agent.";
 
 /// The program that is sent to the hosts.
 pub(super) struct AgentCopy {
@@ -56,7 +58,9 @@ impl AgentCopy {
             &format!(
                 r#"[ "$(uname -m)" = {machine} ] || fail "the host is $(uname -m), and this rbench is for {machine}; {OTHER_MACHINE_REMEDY}""#
             ),
-            r#"for parent in "${TMPDIR:-/tmp}" /var/tmp /dev/shm "$HOME"; do d=$(mktemp -d "$parent/rbench-agent.XXXXXXXX" 2>/dev/null) && touch "$d/rbench" && chmod 700 "$d/rbench" && [ -x "$d/rbench" ] && break; remove; done"#,
+            &format!(
+                r#"for parent in "${{TMPDIR:-/tmp}}" /var/tmp /dev/shm "$HOME"; do d=$(mktemp -d "$parent/{FOLDER}XXXXXXXX" 2>/dev/null) && touch "$d/rbench" && chmod 700 "$d/rbench" && [ -x "$d/rbench" ] && break; remove; done"#
+            ),
             r#"[ -n "$d" ] || fail "no temporary folder allows programs; set TMPDIR there, or install rbench""#,
             &format!(
                 r#"cat >"$d/rbench" && [ "$(wc -c <"$d/rbench")" -eq {length} ] || fail "the copy in $d is incomplete; free some space there""#
@@ -70,7 +74,8 @@ impl AgentCopy {
 /// An agent that was sent removes its file at once, as it may be stopped or killed together with its shell.
 /// Returns a path under which the program can still be run.
 pub(super) fn remove_if_sent(program: PathBuf) -> PathBuf {
-    if env::var_os(IS_SENT).is_none() || fs::remove_file(&program).is_err() {
+    let folder = program.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    if env::var_os(IS_SENT).is_none() || !folder.starts_with(FOLDER) || fs::remove_file(&program).is_err() {
         return program;
     }
     let _ = program.parent().map(fs::remove_dir);

@@ -235,12 +235,20 @@ fn lines_of_slurm_tasks<'a>(output: &'a str, host: &str) -> Option<Vec<&'a str>>
     (!own.is_empty()).then_some(own)
 }
 
-/// Whether ssh, which mpirun runs too, says that nothing answers at the host's address.
+/// Whether ssh, which mpirun runs too, says that nothing answers at the host's address. An agent that cannot call
+/// back, and ssh about a jump host, print the same causes.
 pub(super) fn is_host_unreachable(output: &str) -> bool {
-    let before_a_banner = output.replace("timed out during banner", "");
-    ["No route to host", "Host is down", "Connection timed out"]
-        .iter()
-        .any(|words| before_a_banner.contains(words))
+    let has_a_jump_host =
+        ["UNKNOWN port 65535", "kex_exchange_identification", "ssh_exchange_identification"]
+            .iter()
+            .any(|words| output.contains(words));
+    let about_the_host = if has_a_jump_host { "open failed: connect failed" } else { "ssh: connect to host" };
+    let cause = output.split_once(about_the_host).and_then(|(_, rest)| rest.split_once(": "));
+    cause.is_some_and(|(_, cause)| {
+        ["No route to host", "Host is down", "Connection timed out"]
+            .iter()
+            .any(|words| cause.starts_with(words))
+    })
 }
 
 impl Process {
@@ -279,6 +287,27 @@ impl Process {
         // Once it has been waited for, its id may be another process's.
         if !self.has_ended() {
             let _ = kill_process_group(Pid::from_child(&self.child), signal);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_ssh_says_of_the_host_itself_makes_it_unreachable() {
+        let closed = "Connection closed by UNKNOWN port 65535";
+        for (output, is_unreachable) in [
+            ("ssh: connect to host n3 port 22: No route to host", true),
+            ("ssh: connect to host fd00::3 port 22: Connection timed out", true),
+            ("ssh: connect to host n3 port 22: Connection refused", false),
+            (&format!("channel 0: open failed: connect failed: No route to host {closed}"), true),
+            (&format!("ssh: connect to host jump port 22: No route to host {closed}"), false),
+            ("Connection timed out during banner exchange", false),
+            ("error: cannot reach the coordinator: 10.0.0.1:4000: No route to host (os error 113)", false),
+        ] {
+            assert_eq!(is_host_unreachable(output), is_unreachable, "{output}");
         }
     }
 }

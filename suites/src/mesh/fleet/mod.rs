@@ -283,6 +283,8 @@ impl Agents {
     }
 
     fn note_failed_launches(&mut self, launch: &Launch) {
+        // If no host answers, the cause is more likely here.
+        let can_blame_hosts = launch.launcher != Launcher::Slurm && self.agents.iter().any(Agent::has_called);
         for process in &mut self.launchers {
             let what = if process.has_ended() {
                 format!("{} did not start its agent", launch.launcher.program())
@@ -297,8 +299,7 @@ impl Agents {
                 .collect::<Vec<_>>()
             {
                 let output = process.output_about(without_user(&self.hosts[host]));
-                self.agents[host].has_launcher_failed =
-                    launch.launcher == Launcher::Slurm || !is_host_unreachable(&output);
+                self.agents[host].has_launcher_failed = !(can_blame_hosts && is_host_unreachable(&output));
                 self.agents[host].absence =
                     Some(format!("{what}: {output}").trim_end_matches(": ").to_owned());
             }
