@@ -6,10 +6,11 @@ use clap::Args;
 use rbench_bench::{
     cases::{self, ListedCase},
     plan::{Cases, Test, matches},
+    verdict::CheckId,
 };
 use rbench_suites::runs::{Skipped, Step};
 
-use crate::{exit::Problem, inputs, spelling::nearest};
+use crate::{console, exit::Problem, inputs, page::some_of, spelling::nearest};
 
 const MAX_LIST_BYTES: u64 = 48 << 10;
 const HEADING: &str = "Choosing";
@@ -127,8 +128,20 @@ impl CaseFlags {
         let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']);
         let patterns =
             cleaned(&Vec::from_iter(lines.map(|line| line.split('#').next().unwrap_or_default().into())));
+        let listed = Vec::from_iter(steps.iter().flat_map(|step| cases::all(&step.plan.test)));
+        let is_known = |it: &&String| {
+            steps.iter().any(|step| names_a_run(it, step))
+                || listed.iter().any(|case| matches(it, case.name))
+                || !matches!(it.to_lowercase().replace('-', "_").into(), CheckId::Part(_) | CheckId::Case(_))
+        };
+        // One file may serve several commands, so this is no error.
+        let unknown = Vec::from_iter(patterns.iter().filter(|it| !is_known(it)).cloned());
+        if !unknown.is_empty() {
+            let (path, unknown) = (path.display(), some_of(&unknown, 8));
+            console::note(format!("warning: these lines of {path} name no run or check: {unknown}"));
+        }
         for step in steps {
-            let is_named = step.name.is_some() && patterns.iter().any(|it| matches(it, step.title()));
+            let is_named = patterns.iter().any(|it| names_a_run(it, step));
             step.plan.expected_failures = if is_named { vec!["*".into()] } else { patterns.clone() };
         }
         Ok(())

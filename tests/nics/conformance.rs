@@ -65,7 +65,7 @@ fn a_nic_that_stops_ends_the_run_and_is_not_waited_for_in_every_case() {
     for fault in ["MUTE_AFTER=200", "DIE_AFTER=200"] {
         let report =
             Hosts::pair(&format!("MODEL=mlx5-roce 2:{fault}")).report("conformance node1 --timeout 1", 1);
-        assert_eq!(with_status(&report, "fail").len(), 1, "{fault}");
+        assert_eq!(with_status(&report, "fail"), [""; 0], "{fault}");
         check(&report, "completed", "fail");
     }
 }
@@ -103,6 +103,13 @@ fn listed_failures_pass_and_one_that_is_fixed_is_reported() {
     assert_contains(check(&all, BROKEN[1], "pass"), "an expected failure: ");
     assert!(has_warning(&all, "expected_failure") && !has_warning(&all, "fixed"));
     assert_contains(warning(&expecting(&healthy, SWAPS, BROKEN[0], 0), "fixed"), BROKEN[0]);
+    expecting(&broken, SWAPS, "conformance", 0);
+    broken.scratch.write("expected", "data.rc.renamed\nno_leaks\n*.compare-swap.*");
+    let renamed = broken.run(&format!("{SWAPS} --expected-failures expected"));
+    assert_eq!(
+        renamed.expect(0, "").stderr.trim(),
+        "warning: these lines of expected name no run or check: data.rc.renamed"
+    );
 
     let suite = "qualify node1 --profile smoke --only 'ping,*.compare-swap.*'";
     expecting(&broken, suite, "ping", 1);

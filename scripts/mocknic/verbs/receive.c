@@ -27,6 +27,9 @@ HOT int add_receives(struct receive_queue *queue, struct ibv_recv_wr *wr, struct
 			return ENOMEM;
 		slot->wr_id = wr->wr_id;
 		slot->count = wr->num_sge;
+		/* As irdma does, even for a list of no entries. */
+		if (wr->sg_list)
+			(void)*(volatile uint64_t *)&wr->sg_list->addr;
 		for (int i = 0; i < wr->num_sge; i++)
 			slot->sge[i] = wr->sg_list[i];
 		atomic_store_explicit(&queue->tail, tail + 1, memory_order_release);

@@ -66,10 +66,22 @@ const ALL: &[Deviation] = deviations! {
         "of the drivers that were read, only mlx5, rxe and siw raise IBV_EVENT_SQ_DRAINED";
     "mlx5,bnxt_re,cxgb4,irdma,mana," "order.no-read-depth" NotRun, "a NIC may grant a greater READ depth than it is asked for";
     "cxgb4" "order.fence.*-then-write" NotRun, "c4iw_post_send takes IBV_SEND_FENCE only on a SEND";
+    "cxgb4" "completion.rc.send.solicited" NotRun, "the provider's c4iw_poll_cq_one fails on a receive of FW_RI_SEND_WITH_SE";
+    "bnxt_re" "event.access-error event.invalid-request" Known(Responder, "the event*none came*"),
+        "in older kernels, bnxt_re_handle_qp_async_event raises only IBV_EVENT_QP_LAST_WQE_REACHED";
+    "bnxt_re,irdma" "protection.rc.*.qp-has-no-access" Known(Responder, "*got IBV_WC_SUCCESS*"),
+        "the kernel's driver allows remote WRITE and READ on every QP, whatever qp_access_flags says";
+    "irdma" "state.*.legal" NotRun, "irdma_modify_qp_roce takes RESET as ERR, from which a QP cannot move on";
+    "irdma" "order.rnr.* order.first-try-lost.*" NotRun,
+        "the E810 takes no RNR timer or ACK timeout, and rdma-unit-test expects IBV_WC_RETRY_EXC_ERR of it for RNR";
+    "irdma" "protection.*.read.* protection.*.fetch-add.* protection.*.compare-swap.* completion.rc.unsignalled-failure completion.rc.flush.behind-a-failure"
+        Known(Responder, "*got IBV_WC_RETRY_EXC_ERR"), "rdma-unit-test expects that status of irdma for a refused READ or atomic";
     "irdma" "state.*.reused order.duplicate.* state.*.early-request resource.full.send-queue protection.ud.receive-too-short" NotRun,
         "rdma-unit-test lists ReuseQp, PostSendRtr, OverflowSendWr and SendWithTooSmallRecv as deviations of irdma";
     "mlx5" "completion.*.flush.after-error" Known(Requester, "a completion of the SEND*none came*"),
         "rdma-unit-test lists ReqestOnFailedQp as a deviation of mlx5";
+    "mlx5" "protection.bind.*" Known(Responder, "*got IBV_WC_SUCCESS"),
+        "the provider checks a bind against its region only if it was built with MW_DEBUG";
     "mana," "state.*.attributes" NotRun, "which attributes a query reports differs, and this driver's was not read";
     "mana" "state.*.illegal.* state.*.missing-attribute" NotRun, "mana_ib_modify_qp leaves a transition to the firmware";
 };
@@ -99,10 +111,36 @@ impl Deviation {
 
     /// `finding` is what was expected, and then after ", but " what happened.
     pub fn explains(&self, finding: &str) -> bool {
+        let without_code = finding.rsplit_once(", with vendor code").filter(|(_, rest)| !rest.contains(','));
+        let finding = without_code.map_or(finding, |it| it.0);
         matches!(self.effect, Known(_, pattern) if WildMatch::new(pattern).matches(finding))
     }
 
     pub fn describe(&self) -> String {
         format!("a known deviation of {}: {}", self.drivers, self.evidence)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_pattern_names_a_case() {
+        for pattern in ALL.iter().flat_map(|it| it.cases.split(' ')) {
+            assert!(super::super::ALL.iter().any(|case| matches(pattern, &case.name)), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_known_status_excuses_no_changed_memory_and_no_other_driver() {
+        let is_known = |responder: &str, happened: &str| {
+            let drivers = ["mlx5".into(), responder.into()];
+            let all = Deviation::of("protection.rc.read.remote.wrong-key", Side::Client, &drivers);
+            all.iter().any(|it| it.explains(&format!("IBV_WC_REM_ACCESS_ERR for the READ, but {happened}")))
+        };
+        let status = "got IBV_WC_RETRY_EXC_ERR, with vendor code 0x81";
+        assert!(is_known("irdma", status) && !is_known("mlx5", status));
+        assert!(!is_known("irdma", &format!("{status}, and the requester's memory has changed")));
     }
 }

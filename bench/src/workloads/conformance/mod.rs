@@ -88,6 +88,11 @@ impl Workload for ConformanceWorkload {
                 }
             };
             let (status, detail, timed_out) = self.examine(definition, &abilities, &mut run)?;
+            // A path that has died breaks no rule of the case that was running.
+            if timed_out {
+                prove_the_path(worker, transport)
+                    .map_err(|error| error.with_detail(format!("after the case {}", definition.name)))?;
+            }
             let is_known_deviation = status == Status::Pass && !detail.is_empty();
             worker.run.side_result().probes.push(Probe {
                 name: definition.name.clone(),
@@ -102,9 +107,6 @@ impl Workload for ConformanceWorkload {
                 && !worker.plan().expects_failure_of(&definition.name)
             {
                 break;
-            }
-            if timed_out {
-                prove_the_path(worker, transport)?;
             }
         }
         Ok(())

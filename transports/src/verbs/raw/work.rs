@@ -27,11 +27,12 @@ const OPCODES: [ibv_wr_opcode::Type; 10] = [
 
 impl RawVerbs {
     /// A provider may copy from and to these with the processor, so they lie in the buffer whatever their keys are.
+    /// A blank entry follows them, because irdma reads the first even of an empty list.
     fn entries(&self, segments: &[Segment]) -> io::Result<Vec<ibv_sge>> {
         let entry = |it: &Segment| {
             Ok(ibv_sge { addr: self.pointer(it.span)? as u64, length: it.span.len as u32, lkey: it.key })
         };
-        segments.iter().map(entry).collect()
+        segments.iter().map(entry).chain([Ok(ibv_sge { addr: 0, length: 0, lkey: 0 })]).collect()
     }
 
     fn bind_info(&self, binding: &Binding) -> io::Result<ibv_mw_bind_info> {
@@ -53,7 +54,7 @@ impl RawVerbs {
         let mut wr = ibv_send_wr {
             wr_id: request.id,
             sg_list: entries.as_mut_ptr(),
-            num_sge: entries.len() as i32,
+            num_sge: request.segments.len() as i32,
             opcode: OPCODES[request.opcode as usize],
             send_flags: flags.iter().filter(|it| it.0).fold(0, |all, it| all | it.1.0),
             ..Zeroed::zeroed()
@@ -120,7 +121,7 @@ impl RawVerbs {
     /// `queue` is a QP or an SRQ.
     pub fn post_receive(&self, queue: Id, wr_id: u64, segments: &[Segment]) -> io::Result<()> {
         let mut entries = self.entries(segments)?;
-        let (sg_list, num_sge) = (entries.as_mut_ptr(), entries.len() as i32);
+        let (sg_list, num_sge) = (entries.as_mut_ptr(), segments.len() as i32);
         let mut wr = ibv_recv_wr { wr_id, next: ptr::null_mut(), sg_list, num_sge };
         // SAFETY: the queue is alive, and the entries outlive the call.
         unsafe {
