@@ -42,7 +42,7 @@ fn sixteen_hosts_with_six_faults_are_accepted_but_for_the_two_that_stay() {
 
     let hosts = later(hosts, staying);
     let second = hosts.shell("on 1 rbench mesh --retest first.json -o second.json --json").report(1);
-    assert_eq!(second["hosts"].as_array().unwrap().len(), 12);
+    assert_eq!(second["hosts"].as_array().unwrap().len(), 13);
     let now =
         hosts.scratch.report("rbench report second.json first.json --title '<Order> 4711' -o r.html", 1);
     assert_eq!(now["bad_hosts"], json!(["node5", "node13"]));
@@ -93,6 +93,34 @@ fn one_suspect_is_retested_by_its_own_command_and_only_a_retest_closes_damage() 
     hosts.shell("on 1 rbench mesh --retest first.json -o third.json").expect(1, "node5");
     let now = hosts.scratch.report("rbench report first.json third.json", 1);
     assert_eq!(states(&now), [("node3".into(), "fixed".into()), ("node5".into(), "new".into())].into());
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn suspects_do_not_vouch_for_each_other_and_a_host_that_was_not_reached_keeps_its_fault() {
+    let hosts = Hosts::new(5, "MODEL=mlx5-roce 2:MTU=1500 3:MTU=1500");
+    hosts.mesh("-o first.json", 1);
+    hosts.shell("on 1 rbench mesh --retest first.json --hosts node[2-4]").expect(2, "add 2 of them");
+    hosts.shell("on 1 rbench mesh --hosts node[2-3] --profile ping.toml -o alone.json").expect(0, "");
+    let now = hosts.scratch.report("rbench report first.json alone.json", 1);
+    assert_eq!(now["bad_hosts"], json!(["node2", "node3"]));
+
+    let hosts = Hosts::new(4, "MODEL=mlx5-roce 3:CORRUPT_EVERY=1");
+    hosts.mesh("-o first.json", 1);
+    hosts.scratch.write("agent", format!("#!/bin/sh\n[ $(hostname) != node3 ] && exec '{RBENCH}' \"$@\""));
+    hosts
+        .shell(
+            "chmod +x agent; on 1 rbench mesh --retest first.json --agent-path \\$PWD/agent -o second.json",
+        )
+        .expect(1, "launcher");
+    let now = hosts.scratch.report("rbench report first.json second.json", 1);
+    assert_eq!(now["bad_hosts"], json!(["node3"]));
+    check(&now, "data_intact", "fail");
+
+    let hosts = Hosts::new(2, "HOST=grace");
+    hosts.mesh("--all-ports -o all.json", 0);
+    hosts.mesh("--all-ports -d mlx5_0 -o one.json", 0);
+    hosts.scratch.run("rbench report all.json one.json").expect(2, "other tests or limits");
 }
 
 /// The lines are those of ethtool 6 for a QSFP28 module, and of lldpd 1.

@@ -21,9 +21,17 @@ impl MeshFacts {
         let named = BTreeSet::from_iter(named.copied());
         (host + 1..self.hosts.len()).chain(0..host).filter(move |other| !named.contains(other))
     }
+
+    /// How many more good hosts a later mesh of `hosts` needs. Suspects must not set the standard for each other, so
+    /// the good ones are in the majority, or are all there.
+    fn lacking_good_hosts(&self, hosts: &BTreeSet<usize>) -> usize {
+        let all = Vec::from_iter(self.good_hosts(self.hosts.len()));
+        let good = all.iter().filter(|host| hosts.contains(host)).count();
+        (hosts.len() - good + 1).min(all.len()).saturating_sub(good)
+    }
 }
 
-/// The mesh that measures the suspects of `first` again. At least half of its hosts were good, so that they set the standard.
+/// The mesh that measures the suspects of `first` again.
 pub fn plan(first: &Mesh, is_available: impl Fn(&str) -> bool) -> Result<MeshRunner, String> {
     if first.error.is_some() || first.is_interrupted {
         return Err("it did not finish, so run the whole mesh again".into());
@@ -34,7 +42,12 @@ pub fn plan(first: &Mesh, is_available: impl Fn(&str) -> bool) -> Result<MeshRun
     let mut chosen =
         BTreeSet::from_iter(first.suspects.iter().flat_map(|it| it.agents.clone()).filter(is_there));
     let Some(&start) = chosen.first() else { return Err("none of its suspects is among these hosts".into()) };
-    chosen.extend(first.good_hosts(start).filter(is_there).take(chosen.len().max(MIN_PARTNERS)));
+    chosen.extend(first.good_hosts(start).filter(is_there).take((chosen.len() + 1).max(MIN_PARTNERS)));
+    if let lacking @ 1.. = first.lacking_good_hosts(&chosen) {
+        return Err(format!(
+            "its good hosts must outnumber its suspects, so add {lacking} of them to these hosts"
+        ));
+    }
     let target = first
         .plan
         .patterns()
@@ -96,7 +109,7 @@ impl<'a> Later<'a> {
                 loads,
                 (plan.has_rails(), plan.at_once, plan.cross_rail),
                 &plan.expected,
-                plan.ports.expected,
+                (&plan.ports.list, plan.ports.expected),
             )
         }
         if criteria(&first.plan) != criteria(&mesh.plan) {
@@ -154,7 +167,9 @@ impl<'a> Later<'a> {
                 && ports.iter().all(|port| used.contains(port) || is_untestable(port))
         };
         let is_its_pair = |pair: &Pair| pair.ends().iter().all(|end| own.contains(end));
+        let present = self.hosts.iter().zip(&self.mesh.agents).filter(|(_, agent)| !agent.paths.is_empty());
         self.mesh.error.is_none()
+            && first.lacking_good_hosts(&present.map(|(host, _)| *host).collect()) == 0
             && !self.mesh.is_interrupted
             && self.mesh.plan.for_seconds >= first.plan.for_seconds
             && own.len() == suspect.agents.len()
@@ -186,7 +201,10 @@ pub fn update(mut first: Mesh, later: &Mesh) -> Result<Mesh, String> {
     let (renewed, mut is_all_tested) = (suspects.len(), true);
     for old in &first.suspects {
         let is_tested = later.has_tested(old, &first) && (is_a_retest || !has_damage);
-        let is_replaced = suspects[..renewed].iter().any(|it| it.overlaps(old));
+        // Another fault may only have kept this one from showing.
+        let replaces =
+            |it: &Suspect| it.overlaps(old) && (is_tested || it.kind == old.kind || old.kind.is_absence());
+        let is_replaced = suspects[..renewed].iter().any(replaces);
         is_all_tested &= is_tested || is_replaced;
         match (is_tested, is_replaced) {
             (true, false) => fixed.push(Suspect { state: Some(SuspectState::Fixed), ..old.clone() }),
