@@ -4,11 +4,11 @@ use std::path::Path;
 
 use rbench_bench::report::thresholds::Threshold;
 use rbench_suites::{
-    doctor::Machine,
+    doctor::{Machine, examine_gpus},
     expected::Expected,
     lists::ports::PortSelection,
     qualify::{CHECK, Coverage, Doctor, Suite},
-    runs::Step,
+    runs::{Skipped, Step},
 };
 use rbench_transports::{
     gpu::GpuList,
@@ -37,8 +37,13 @@ pub fn run(mut args: CheckArgs) -> ExitStatus {
     }
     args.path.flags.refuse_a_list()?;
     let mut steps = args.path.reroute_all(&profile.steps)?;
-    if is_alone && GpuList::of_this_host().gpus.iter().all(|gpu| gpu.index.is_none()) {
-        steps.retain(|step| !step.plan.memory.uses_a_gpu());
+    let mut left_out = Vec::new();
+    if is_alone {
+        let gpus = GpuList::of_this_host().gpus;
+        let hidden = gpus.iter().filter(|gpu| gpu.index.is_none()).count();
+        steps.retain(|step| hidden < gpus.len() || !step.plan.memory.uses_a_gpu());
+        let reason = format!("this process cannot use {hidden} of the host's {}", gpus.len());
+        left_out.extend((hidden > 0).then(|| Skipped { name: "GPUs".into(), reason }));
     }
     // A running job may have a GPU to itself, or all of its memory.
     steps.iter_mut().for_each(|step| step.may_not_start = step.plan.memory.uses_a_gpu());
@@ -56,6 +61,7 @@ pub fn run(mut args: CheckArgs) -> ExitStatus {
         steps,
         doctor: if is_alone { Doctor::ThisHost } else { Doctor::EachPath },
         expected,
+        left_out,
         coverage: if is_alone { Coverage::AllPortsAtOnce } else { Coverage::OnePort },
         ..Suite::default()
     };
@@ -73,9 +79,12 @@ fn has_only_software(step: &Step) -> bool {
 /// A fault that is written down would be expected of every host.
 fn print_expect() -> ExitStatus {
     let machine = Machine::this();
-    let faults = [machine.examine(), machine.dead_rails()].concat();
+    let faults = [machine.examine(), machine.dead_rails(), examine_gpus(&machine.inventory, false)].concat();
     if let Some(fault) = faults.iter().find(|check| check.has_failed()) {
         return Err(Problem::unavailable(format!("run this on a good host; here, {}", fault.describe())));
+    }
+    for (port, why) in machine.inventory.idle_rails() {
+        console::note(format!("warning: {port} is left out, as {why}"));
     }
     console::print(expect_file::write(&Expected::like(&machine.inventory), &machine.inventory.host))
         .map(|()| 0)

@@ -74,8 +74,11 @@ fn next_step(suite: &Qualification) -> String {
     let target = suite.runs.iter().find_map(|run| run.target.as_ref());
     let has_more_ports = suite.warnings.iter().any(|it| it.kind == WarningKind::UntestedPorts);
     match target {
-        _ if suite.verdict() == Verdict::Fail => {
+        _ if suite.verdict() == Verdict::Fail && faults(suite).iter().any(|it| it.hint.is_some()) => {
             "next: follow the first hint, and check again; -v shows everything".into()
+        }
+        _ if suite.verdict() == Verdict::Fail => {
+            "next: look for other traffic, pause frames, ACS or a busy PCIe switch; `rbench mesh` with a third host tells which end is slow".into()
         }
         _ if suite.verdict() != Verdict::Pass => String::new(),
         None => "next: `rbench check HOST` tests the cable and the switch".into(),
@@ -118,8 +121,10 @@ pub(super) fn fill(suite: &Qualification, page: &mut Page<'_>) {
         |kind| kind != WarningKind::UntestedPorts && !(is_alone(suite) && kind == WarningKind::Loopback);
     let advice =
         suite.diagnoses.iter().flat_map(|it| &it.warnings).filter(|it| it.id != CheckId::UntestedPorts);
+    let mut advice = Vec::from_iter(advice);
+    advice.sort_by_key(|it| it.id != CheckId::NamedPorts);
     let warnings = suite.warnings.iter().filter(|it| is_notable(it.kind)).map(|it| it.message.clone());
-    let warnings = distinct(warnings.chain(advice.map(|it| it.detail.clone())));
+    let warnings = distinct(warnings.chain(advice.iter().map(|it| it.detail.clone())));
     let warnings = warnings
         .iter()
         .take(if faults.is_empty() && has_started { MAX_WARNINGS } else { 0 })

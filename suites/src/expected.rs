@@ -57,7 +57,10 @@ impl Property {
                     .ok_or("a link such as \"5.0 x16\"")
             }
             Self::Firmware | Self::BoardId => {
-                Some(text.trim().into()).filter(|it: &String| !it.is_empty()).ok_or("a name")
+                let is_plain = |it: &String| !it.is_empty() && !it.contains(['*', '?', '<', '>', '=', ',']);
+                Some(text.trim().into())
+                    .filter(is_plain)
+                    .ok_or("one whole name, or a list such as [\"A\", \"B\"]")
             }
         }
     }
@@ -101,6 +104,15 @@ impl PortEquipment {
         ];
         Self { name: port.name.to_string(), is_usable: port.is_usable(), values }
     }
+
+    fn has(&self, property: Property, any: &[String]) -> bool {
+        self.values[property as usize].iter().any(|found| any.iter().any(|it| it.eq_ignore_ascii_case(found)))
+    }
+
+    fn rate_gbit(&self) -> f64 {
+        let rate = self.values[Property::Rate as usize].as_deref();
+        rate.and_then(|rate| rate.split(' ').next()?.parse().ok()).unwrap_or(0.0)
+    }
 }
 
 /// The interface's on Ethernet, and the port's on InfiniBand.
@@ -133,6 +145,8 @@ pub struct ExpectedPorts {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Difference {
     pub port: Option<String>,
+    /// Tells apart the counts of GPUs and of each kind of port.
+    pub counted: String,
     /// The same for each host that misses this expectation, in whatever way.
     pub expected: String,
     pub found: String,
@@ -149,7 +163,7 @@ impl ExpectedPorts {
     fn misses(&self, port: &PortEquipment) -> Vec<(String, String)> {
         let miss = |(property, wanted): (&Property, &Vec<String>)| {
             let found = port.values[*property as usize].as_deref();
-            (!wanted.iter().any(|it| found.is_some_and(|found| it.eq_ignore_ascii_case(found)))).then(|| {
+            (!port.has(*property, wanted)).then(|| {
                 (wanted.join(" or "), format!("its {} is {}", property.title(), found.unwrap_or("unknown")))
             })
         };
@@ -166,20 +180,41 @@ impl ExpectedPorts {
             let port = Some(name.clone());
             misses.into_iter().map(move |(expected, found)| Difference {
                 port: port.clone(),
+                counted: String::new(),
                 expected,
                 found,
             })
         };
-        let fitting = host.ports.iter().filter(|port| port.is_usable && self.misses(port).is_empty()).count();
-        let too_few = self.count.filter(|count| fitting < *count).map(|count| {
-            let values = self.values.values().map(|any| any.join(" or "));
-            Difference {
-                port: None,
-                expected: format!("a count of {count}"),
-                found: format!("{fitting} active ports fit [{}]", Vec::from_iter(values).join(", ")),
-            }
+        let of_count = self.count.into_iter().flat_map(|count| self.shortfall(host, count));
+        self.names.iter().flat_map(of_port).chain(of_count).collect()
+    }
+
+    /// Without a rate, only the fastest ports count, or storage ports would make up for bad rails. The ports' names
+    /// may differ from host to host, so they are no part of what is expected.
+    fn shortfall(&self, host: &Equipment, count: usize) -> Vec<Difference> {
+        let kind = Vec::from_iter(self.values.range(..=Property::Rate));
+        let is_of_the_kind = |port: &&PortEquipment| {
+            port.is_usable && kind.iter().all(|(property, wanted)| port.has(**property, wanted))
+        };
+        let mut ports = Vec::from_iter(host.ports.iter().filter(is_of_the_kind));
+        let fastest = ports.iter().map(|port| port.rate_gbit()).fold(0.0, f64::max);
+        ports.retain(|port| self.values.contains_key(&Property::Rate) || port.rate_gbit() == fastest);
+        if ports.iter().filter(|port| self.misses(port).is_empty()).count() >= count {
+            return Vec::new();
+        }
+        let counted = Vec::from_iter(kind.iter().map(|(_, any)| any.join(" or "))).join(", ");
+        let differ = |expected, found| Difference { port: None, counted: counted.clone(), expected, found };
+        let which = if self.values.contains_key(&Property::Rate) { "active" } else { "of the fastest" };
+        let found = format!("{} {which} ports fit [{counted}]", ports.len()).replace(" []", "");
+        let too_few = (ports.len() < count).then(|| differ(format!("a count of {count}"), found));
+        let mut odd = BTreeMap::<_, Vec<&str>>::new();
+        ports.iter().for_each(|port| {
+            self.misses(port).into_iter().for_each(|miss| odd.entry(miss).or_default().push(&port.name));
         });
-        self.names.iter().flat_map(of_port).chain(too_few).collect()
+        let odd = odd.into_iter();
+        let odd = odd
+            .map(|((expected, found), names)| differ(expected, format!("on {}, {found}", names.join(", "))));
+        too_few.into_iter().chain(odd).collect()
     }
 }
 
@@ -211,7 +246,7 @@ impl Expected {
     }
 
     pub fn differences(&self, host: &Equipment) -> Vec<Difference> {
-        let of_gpus = |expected, found| Difference { port: None, expected, found };
+        let of_gpus = |expected, found| Difference { port: None, counted: "GPUs".into(), expected, found };
         let count = self.gpu_count.filter(|count| *count != host.gpus.len());
         let count = count
             .map(|count| of_gpus(format!("a count of {count}"), format!("it has {} GPUs", host.gpus.len())));

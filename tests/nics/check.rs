@@ -34,6 +34,8 @@ fn a_link_that_is_slow_one_way_fails_that_way() {
     assert!(suite["runs"][0]["target"]["is_launched"].is_null(), "it has not used the server that answers");
     check(&suite, "write to the server", "pass");
     check(&suite, "write from the server", "fail");
+    slow.scratch.write("r.json", suite);
+    slow.scratch.run("rbench report r.json").expect(1, "next: look for other traffic");
 }
 
 #[test]
@@ -78,6 +80,12 @@ fn one_host_is_checked_on_every_rail_and_gpu_and_a_fault_is_one_line() {
         ("NO_GPU=rail3", 1, "mlx5_5: a rail has lost its GPU\n"),
         ("TRAINED=rail1:3x8", 1, "mlx5_3: the PCIe link is too slow\n"),
         ("CORRUPT_EVERY=1", 1, "mlx5_0: data arrived corrupt, mlx5_3: data arrived corrupt, and 6 more\n"),
+        ("DOWN=rail0,rail1,rail2,rail3", 1, "mlx5_0: link down, mlx5_3: link down, and 2 more\n"),
+        (
+            "DOWN=rail0,rail1,rail2,rail3,rail4,rail5,rail6,rail7",
+            1,
+            "mlx5_0: link down, mlx5_10: link down, and 6 more\n",
+        ),
         // Neither a storage port nor a GPU that a job has filled is a reason to drain.
         ("DOWN=mlx5_1", 0, ""),
         ("MOCKGPU_MEMORY=0", 0, ""),
@@ -85,6 +93,50 @@ fn one_host_is_checked_on_every_rail_and_gpu_and_a_fault_is_one_line() {
         let ended = Hosts::new(1, &format!("{DGX} {fault}")).shell("on 1 rbench check -q");
         assert_eq!((ended.status, &*ended.stdout, &*ended.stderr), (status, reason, ""), "{fault}");
     }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn what_is_absent_on_purpose_passes_and_a_named_port_that_is_gone_does_not() {
+    let half = Hosts::new(1, "HOST=grace DOWN=rail1");
+    half.shell("on 1 rbench check --print-expect >site.toml && on 1 rbench check --expect site.toml")
+        .expect(0, "mlx5_1:1 is left out, as it is down");
+    half.shell("on 1 rbench check -d ^mlx5_1,mlx5_9").expect(0, "leaves out mlx5_9, but");
+    Hosts::new(1, "HOST=grace MISSING=rail1")
+        .shell("on 1 rbench check -d mlx5_0,mlx5_1")
+        .expect(1, "names mlx5_1, but");
+    Hosts::new(1, &format!("{DGX} NO_GPU=rail3"))
+        .shell("on 1 rbench check --print-expect")
+        .expect(3, "good host");
+
+    // The driver has the GPU, and its library shows none.
+    let host = Hosts::new(1, "GPUS=cuda MOCKGPU_COUNT=0 MOCKGPU_BUSES=");
+    let listed = "gpu=/proc/driver/nvidia/gpus/0000:19:00.0; mkdir -p $gpu dev new; echo 'Device Minor: \t 3' >$gpu/information
+        mount --rbind /dev dev; mount -t tmpfs none new; ln -s $PWD/dev/* new; rm -f new/nvidia3; mount --bind new /dev";
+    for (then, status, words) in [
+        ("touch /dev/nvidia3;", 1, "its driver does not offer it"),
+        ("rm /sys/bus/pci/devices/0000:19:00.0/driver;", 1, "its driver does not offer it"),
+        ("touch /dev/nvidia3; CUDA_VISIBLE_DEVICES=", 0, "cannot use 1 of the host's 1"),
+        ("", 0, "cannot use 1 of the host's 1"),
+    ] {
+        host.scratch.write("line", format!("set -e; {listed}; {then} '{RBENCH}' check"));
+        host.shell("on 1 unshare -m bash line").expect(status, words);
+    }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_count_takes_no_storage_port_for_a_rail_and_keeps_two_faults_apart() {
+    let hosts = Hosts::pair(&format!("{DGX} 1:NO_GPU=rail3 2:CARD=rail1:4x16"));
+    hosts
+        .scratch
+        .write("site.toml", "[[ports]]\ncount = 8\nlink_layer = 'IB'\npcie = '5.0 x16'\n[gpus]\ncount = 8");
+    hosts
+        .shell("on 2 rbench doctor --expect site.toml")
+        .expect(1, "on mlx5_3:1, its PCIe link is PCIe 4.0 x16");
+    let hosts =
+        Hosts { scratch: hosts.scratch, ..Hosts::pair(&format!("{DGX} 1:NO_GPU=rail3 2:DOWN=rail1")) };
+    assert_eq!(hosts.mesh("--expect site.toml", 1)["bad_hosts"], json!(["node1", "node2"]));
 }
 
 #[test]
@@ -150,6 +202,9 @@ fn a_file_as_people_edit_it_works_or_its_line_is_named() {
         ("\n[[ports]]\nrate = 400", 2, "either `names` or a `count`"),
         ("[[ports]]\nnames = 'mlx5_[1-9999]'", 2, "over 1024"),
         ("[[ports]]\ncount = 1\nmtu = []", 3, "empty"),
+        ("[[ports]]\ncount = 1\nfirmware = '28.39.1002, 28.40.1000'", 3, "or a list such as"),
+        ("[[ports]]\ncount = 1\nfirmware = '>=28.39'", 3, "one whole name"),
+        ("[[ports]]\ncount = 1\nboard_id = 'MT_*'", 3, "one whole name"),
         ("# nothing", 1, "expects nothing"),
     ] {
         examine(text).expect(2, &format!("site.toml, line {line}: ")).expect(2, words);

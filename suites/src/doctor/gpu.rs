@@ -35,6 +35,16 @@ pub fn examine_gpus(inventory: &Inventory, is_wanted: bool) -> Vec<Check> {
     findings
 }
 
+/// For a check of the whole host. To the doctor, they matter only if a run wants them.
+pub fn lost_gpus() -> Vec<Check> {
+    let hint = "look for Xid errors or the driver's own in `dmesg`, and reset the GPU or reboot";
+    let fail = |gpu: &ListedGpu| {
+        Check::fail(CheckId::Gpus, "it is on the PCI bus, but its driver does not offer it", hint)
+            .about(format!("GPU {}", gpu.bus_id))
+    };
+    GpuList::of_this_host().lost(&Sysfs::real()).into_iter().map(fail).collect()
+}
+
 /// A failure has a hint, and so becomes a warning.
 fn fail_nothing<'a>(findings: impl Iterator<Item = &'a mut Check>) {
     findings.filter(|it| it.has_failed()).for_each(|it| it.status = Status::Pass);

@@ -10,7 +10,7 @@ use rbench_bench::{
 use rbench_transports::{
     Fabric,
     host::{
-        Address, Cpu, Hardware, Inventory, Limit, LinkLayer, Port, PortName, SetupProblem, Sysfs,
+        Address, Cpu, DeadRails, Hardware, Inventory, Limit, LinkLayer, Port, PortName, SetupProblem, Sysfs,
         WhyUnusable, limits, nic_that_has_rdma, parse_cpu_list, resources,
     },
     route::{PathRequest, wrong_roce_mode},
@@ -114,7 +114,15 @@ impl Machine {
 
     /// For a host that is examined without a path. With one, the other host is evidence too.
     pub fn dead_rails(&self) -> Vec<Check> {
-        let dead = self.inventory.dead_rails(None);
+        self.fail_rails(&self.inventory.dead_rails(None))
+    }
+
+    /// Also those that may be uncabled by design.
+    pub fn idle_rails(&self) -> Vec<Check> {
+        self.fail_rails(&self.inventory.idle_rails())
+    }
+
+    fn fail_rails(&self, dead: &DeadRails) -> Vec<Check> {
         let rails = self.inventory.rails();
         // Other counts are built on purpose, as four rails and a storage port are.
         let lacks_one = dead.is_empty() && [7, 15].contains(&rails.len()) && !rails[0].is_software;

@@ -15,7 +15,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::path::examine;
-pub use self::{gpu::examine_gpus, host::Machine, path::examine_path};
+pub use self::{
+    gpu::{examine_gpus, lost_gpus},
+    host::Machine,
+    path::examine_path,
+};
 use crate::expected::Expected;
 
 /// Its `warnings` are the checks that passed with a remedy.

@@ -17,6 +17,8 @@ use crate::{
     lists::ports::{PortFacts, PortSelection},
 };
 
+const HINT: &str = "see `rbench devices` and `rbench doctor`; --device says which ports count";
+
 /// `ports` are those of `inventory` that the suite could use, with their rates. `port_pairs` are
 /// those that are tested, and `diagnoses` are of all that were tried. `None` where nothing was expected and nothing is wrong.
 pub(super) fn examine(
@@ -37,21 +39,15 @@ pub(super) fn examine(
     let facts: Vec<_> = ports.iter().map(|(port, _)| port).chain(idle).map(facts).collect();
     let names =
         |is_usable| facts.iter().filter(move |it| it.is_usable == is_usable).map(|it| it.name.as_str());
-    let hint = "see `rbench devices` and `rbench doctor`; --device says which ports count";
     let mut findings = Vec::new();
     findings.extend(selection.expected.map(|expected| match selection.shortfall(&facts) {
-        Some(shortfall) => Check::fail(CheckId::ExpectedPorts, format!("on the client, {shortfall}"), hint),
+        Some(shortfall) => Check::fail(CheckId::ExpectedPorts, format!("on the client, {shortfall}"), HINT),
         None => Check::pass(
             CheckId::ExpectedPorts,
             format!("{expected} are expected; tested: {}", groups(selection, ports)),
         ),
     }));
-    let unmatched = selection.unmatched(names(true));
-    if !unmatched.is_empty() {
-        let detail =
-            format!("--device names {}, but the client has no such active port", unmatched.join(", "));
-        findings.push(Check::fail(CheckId::NamedPorts, detail, hint));
-    }
+    findings.extend(named_ports(selection, names(true), names(true).chain(names(false))));
     findings.extend(dead_rails(selection, inventory, port_pairs, diagnoses));
     let lacking = inventory.lacking_provider().filter(|_| selection.list.is_none());
     findings.extend(lacking.map(|it| Check::fail(CheckId::Libfabric, it.cause, it.remedy)));
@@ -60,17 +56,28 @@ pub(super) fn examine(
         findings.push(Check::warn(
             CheckId::IdlePorts,
             format!("down or without an address, and not tested: {}", down.join(", ")),
-            hint,
+            HINT,
         ));
     }
-    let idle_exclusions = selection.idle_exclusions(names(true).chain(names(false)));
-    findings.extend(idle_exclusions.map(|detail| Check::warn(CheckId::NamedPorts, detail, hint)));
     findings.extend(partners(selection, &pairings));
     (!findings.is_empty()).then(|| {
         let mut diagnosis = doctor::diagnose("doctor", findings);
         diagnosis.name = Some("all ports".into());
         diagnosis
     })
+}
+
+/// The names in `--device` that match none of `active`, and the exclusions that match none of `all`.
+pub(super) fn named_ports<'a>(
+    selection: &PortSelection,
+    active: impl Iterator<Item = &'a str> + Clone,
+    all: impl Iterator<Item = &'a str> + Clone,
+) -> Vec<Check> {
+    let unmatched = selection.unmatched(active).join(", ");
+    let detail = format!("--device names {unmatched}, but the client has no such active port");
+    let absent = (!unmatched.is_empty()).then(|| Check::fail(CheckId::NamedPorts, detail, HINT));
+    let idle = selection.idle_exclusions(all).map(|detail| Check::warn(CheckId::NamedPorts, detail, HINT));
+    absent.into_iter().chain(idle).collect()
 }
 
 /// The rails that should have been tested, and could not be. Where none could, the suite has not started.

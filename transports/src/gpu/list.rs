@@ -1,5 +1,8 @@
 //! The GPUs of this host, as the vendors' libraries and sysfs show them.
 
+use std::{env, fs};
+
+use rustix::fs::{Access, access};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -14,6 +17,8 @@ const AMD: u32 = 0x1002;
 const DISPLAY_CLASS: u32 = 0x03;
 const ACCELERATOR_CLASS: u32 = 0x12;
 const VGA_CLASS: u32 = 0x0300;
+const HIDING_VARIABLES: [&str; 4] =
+    ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
 /// What only the vendor's library knows is absent for a GPU that it does not show.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
@@ -83,6 +88,22 @@ impl ListedGpu {
             && sysfs.text("devices/soc0/soc_id").is_some_and(|id| id == "jep106:036b:0241")
     }
 
+    /// Whether it has a driver, and this process may not open its node: a container or a cgroup hides a GPU so, and
+    /// vfio-pci gives it none.
+    fn is_withheld(&self, sysfs: &Sysfs) -> bool {
+        let node = if self.kind == MemoryKind::Rocm {
+            let nodes = sysfs.list(&format!("bus/pci/devices/{}/drm", self.bus_id));
+            nodes.into_iter().find(|name| name.starts_with("render")).map(|name| format!("/dev/dri/{name}"))
+        } else {
+            let text = fs::read_to_string(format!("/proc/driver/nvidia/gpus/{}/information", self.bus_id));
+            let text = text.unwrap_or_default();
+            let minor = text.lines().find_map(|line| line.strip_prefix("Device Minor:"));
+            minor.map(|minor| format!("/dev/nvidia{}", minor.trim()))
+        };
+        self.device(sysfs).and_then(|device| device.driver()).is_some()
+            && node.is_none_or(|node| access(node, Access::READ_OK | Access::WRITE_OK).is_err())
+    }
+
     /// Whether it may be there only to drive a screen.
     pub fn is_display_card(&self, sysfs: &Sysfs) -> bool {
         self.device(sysfs).and_then(|device| device.id("class")).is_some_and(|class| class >> 8 == VGA_CLASS)
@@ -112,6 +133,22 @@ impl GpuList {
         list.gpus.extend(cards.into_iter().filter(|card| !shown.contains(&card.bus_id)));
         list.gpus.sort_by_key(|gpu| gpu.bus_id);
         list
+    }
+
+    /// Those that their library does not show, though nothing hides them from this process.
+    pub fn lost(&self, sysfs: &Sysfs) -> Vec<&ListedGpu> {
+        let is_narrowed = HIDING_VARIABLES.iter().any(|name| env::var_os(name).is_some());
+        // With MIG, CUDA shows a process one instance of one GPU.
+        if is_narrowed || self.gpus.iter().flat_map(|gpu| &gpu.name).any(|name| name.contains("MIG")) {
+            return Vec::new();
+        }
+        let is_lost = |gpu: &&ListedGpu| {
+            gpu.index.is_none()
+                && load(gpu.kind).is_ok()
+                && !gpu.is_display_card(sysfs)
+                && !gpu.is_withheld(sysfs)
+        };
+        self.gpus.iter().filter(is_lost).collect()
     }
 
     /// Those that a run can choose from. Where no library shows any, all of them.

@@ -15,11 +15,12 @@ pub(super) fn suspects(mesh: &Mesh) -> Vec<Suspect> {
     let all = Vec::from_iter(present.map(|(host, agent)| (host, expected.differences(&agent.equipment()))));
     let mut missed_by = BTreeMap::<_, usize>::new();
     for (_, differences) in &all {
-        for missed in BTreeSet::from_iter(differences.iter().map(|it| (&it.port, &it.expected))) {
+        for missed in BTreeSet::from_iter(differences.iter().map(|it| (&it.port, &it.counted, &it.expected)))
+        {
             *missed_by.entry(missed).or_default() += 1;
         }
     }
-    let is_shared = |it: &&Difference| missed_by[&(&it.port, &it.expected)] == all.len();
+    let is_shared = |it: &&Difference| missed_by[&(&it.port, &it.counted, &it.expected)] == all.len();
 
     let mut shared = BTreeMap::<String, Vec<&str>>::new();
     for it in all.iter().take(1).flat_map(|it| &it.1).filter(is_shared) {
