@@ -72,6 +72,20 @@ fn only_a_first_measurement_may_stop_early() {
 }
 
 #[test]
+fn a_port_that_is_slow_only_over_a_whole_run_is_found_though_pairs_stop_early() {
+    for (hosts, bad) in [(2, 1), (6, 2)].into_iter().chain((0..5).map(|bad| (5, bad))) {
+        let pausing = move |job: &Job, _: usize, it: &mut Measurement, _: &mut [Agent]| {
+            slow(it, if !job.stops_early && job.client == bad { 0.5 } else { 1.0 })
+        };
+        let mesh = Fabric::flat(hosts, pausing).with(|it| it.plan.stops_early = true).mesh();
+        let is_named = |it: &rbench_suites::mesh::Suspect| {
+            it.agents.contains(&bad) && (hosts == 2 || it.agents.len() == 1)
+        };
+        assert!(!mesh.suspects.is_empty() && mesh.suspects.iter().all(is_named), "{:?}", named(&mesh));
+    }
+}
+
+#[test]
 fn every_pair_meets_once_in_rounds_of_disjoint_pairs() {
     for count in 2..40 {
         let hosts = schedule::shuffled(&Vec::from_iter(0..count), 7);

@@ -25,7 +25,6 @@ const MAX_FAILED_ROUNDS: usize = 3;
 pub(crate) fn measure(state: &mut MeshState<'_>, rails: &[usize]) -> Result<Vec<Retest>, Interrupted> {
     let first = state.mesh.pairs.len();
     let mut excluded: Vec<_> = rails.iter().map(|_| ExcludedHosts::new(state.mesh.hosts.len())).collect();
-    state.stops_early = state.plan.stops_early;
     let round_ends = measure_rounds(state, rails, &mut excluded)?;
     state.stops_early = false;
     let mut retests: Vec<_> =
@@ -84,6 +83,8 @@ fn measure_rounds(
     for (number, round) in rounds.enumerate() {
         let done = rails[0] as f64 + (rails.len() * number) as f64 / count as f64;
         state.show(&format!("round {} of {count}{on}", number + 1), done / state.rails.len() as f64);
+        // A port that pauses now and then looks steady in between, so each has one run of the whole time.
+        state.stops_early = state.plan.stops_early && number > members.len() % 2;
         let mut trials = Vec::new();
         for at in (0..rails.len()).filter(|at| number < MAX_FAILED_ROUNDS || has_worked[*at]) {
             let pairs = round.iter().filter(|(a, b)| !excluded[at].has(*a) && !excluded[at].has(*b));
