@@ -39,6 +39,8 @@ fn files_that_are_small_and_mean_much_are_refused_at_once() {
         (HOSTS, format!("n[{}1-16000]", "0".repeat(60_000)), "not a rising range"),
         (HOSTS, format!("n[1-16000]{}", "[1]".repeat(200)), "more than 8 ranges"),
         (HOSTS, format!("n[1:16000] ansible_host={letters}"), "longer than 255 bytes"),
+        (HOSTS, format!("[{}]\nn[1:16000]", letters.repeat(16)), "longer than 255 bytes"),
+        (HOSTS, format!("[all:children]\n{letters}"), "longer than 255 bytes"),
         (HOSTS, format!("{chain}[g1000]\nn[1:16000]"), "no threshold"),
         (
             HOSTS,

@@ -17,6 +17,7 @@ fn every_usual_form_gives_the_same_leaves_in_tree_order() {
         "SwitchName=b Level=0 LinkSpeed=1 Nodes=n[2,4]\nSwitchName=a Level=0 LinkSpeed=1 Nodes=n[1,3] Switches=(null)\n\
          SwitchName=top Level=1 LinkSpeed=1 Nodes=n[1-4] Switches=b,a",
         "BlockName=b Nodes=n[2,4]\nBlockName=a BlockIndex=1 Nodes=n[1,3]\nBlockSizes=2,4",
+        "BlockName=spare Nodes= BlockSize=4\nBlockName= b Nodes =n2 , n4\nSwitchName=pad Nodes= LinkSpeed = 1\nBlockName=a Nodes= n1,n3",
         "BlockName=spare\nBlockName=b Nodes=N[2,4]\nBlockName=pad BlockIndex=2 BlockSize=2\nSwitchName=a Nodes=n1.example.com,n3",
     ] {
         assert_eq!(leaves(text).as_deref(), Ok("b[1, 3] a[0, 2]"), "{text}");

@@ -86,6 +86,9 @@ fn logins(settings: impl IntoIterator<Item = (String, String)>) -> Result<Settin
 
 impl<'a> Inventory<'a> {
     fn add(&mut self, (group, kind): (&'a str, &str), number: usize, line: &'a str) -> Result<(), String> {
+        if group.len() > MAX_NAME_LEN || (kind == "children" && line.len() > MAX_NAME_LEN) {
+            return Err(format!("the name of a group is longer than {MAX_NAME_LEN} bytes"));
+        }
         self.groups.entry(group).or_default();
         match kind {
             "vars" => {

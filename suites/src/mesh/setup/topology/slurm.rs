@@ -49,15 +49,28 @@ fn read_switches(text: &str) -> Result<Vec<Switch>, String> {
     Ok(switches)
 }
 
+/// Slurm allows spaces around `=`, and a list may go on after its comma. But a value may also be empty.
+fn settings(line: &str) -> Vec<String> {
+    let mut words = line.split_whitespace().peekable();
+    let mut all: Vec<String> = Vec::new();
+    while let Some(word) = words.next() {
+        let is_a_key = word.contains('=') || words.peek().is_some_and(|next| next.starts_with('='));
+        match all.last_mut() {
+            Some(last) if word.starts_with(['=', ',']) || (last.ends_with(['=', ',']) && !is_a_key) => {
+                *last += word
+            }
+            _ => all.push(word.into()),
+        }
+    }
+    all
+}
+
 fn read_line(number: usize, line: &str) -> Result<Option<Switch>, String> {
     let shown = |text: &str| text.chars().take(40).collect::<String>();
-    // Slurm allows spaces around `=`, and a list may go on after its comma.
-    let tight =
-        |text: &str, threshold| text.split(threshold).map(str::trim).collect::<Vec<_>>().join(threshold);
-    let line = tight(&tight(line, "="), ",");
+    let words = settings(line);
     let mut values = BTreeMap::new();
     let mut is_about_blocks = false;
-    for word in line.split_whitespace() {
+    for word in &words {
         let (key, value) = word.split_once('=').ok_or_else(|| match word.to_lowercase().as_str() {
             "include" => "rbench does not follow Include: give the output of `scontrol show topology`".into(),
             "---" | "-" => "this looks like YAML: give the output of `scontrol show topology`".into(),
@@ -81,7 +94,7 @@ fn read_line(number: usize, line: &str) -> Result<Option<Switch>, String> {
         values.get(key).filter(|list| **list != "(null)").map_or(Ok(Vec::new()), |list| parse_list(list))
     };
     match values.get("SwitchName").filter(|name| !name.is_empty()) {
-        None if line.is_empty() || is_about_blocks => Ok(None),
+        None if words.is_empty() || is_about_blocks => Ok(None),
         None => Err("it has no SwitchName or BlockName".into()),
         Some(name) if name.len() > 255 => Err(format!("the name `{}` is longer than 255 bytes", shown(name))),
         Some(name) => {
