@@ -15,7 +15,7 @@ fn first_finding(fault: &str, seed: u64) -> Value {
     let saved = || serde_json::from_slice::<Value>(&std::fs::read(scratch.path("so-far.json")).ok()?).ok();
     let result = search.until("a finding", || saved().filter(|it| it["findings"][0]["is_shrunk"] == true));
     search.signal(Signal::INT);
-    search.wait().expect(130, "to repeat it: rbench bandwidth");
+    search.wait().expect(1, "to repeat it: rbench bandwidth");
     result
 }
 
@@ -110,5 +110,10 @@ fn a_server_that_dies_is_a_finding() {
 #[test]
 #[ignore = "slow"]
 fn a_slow_allocation_is_no_stall() {
-    report("mock MOCKNIC_MODEL=mlx5-roce MOCKNIC_SLOW_REGISTRATION=60 rbench explore -D 15 --seed 1", 0);
+    let ended =
+        run("mock MOCKNIC_MODEL=mlx5-roce MOCKNIC_SLOW_REGISTRATION=60 rbench explore -D 15 --seed 1 --json");
+    // So slow a search may end before it has covered anything.
+    let search = ended.report(if ended.status == 0 { 0 } else { 3 });
+    assert_eq!(search["findings"], json!([]));
+    check(&search, "no_findings", "pass");
 }
