@@ -25,6 +25,9 @@ fn the_ports_that_manage_nvswitches_are_left_out_and_no_accepted_rate_hides_a_sl
             "7 ports of the same model",
         );
     }
+    let two = |rate| Hosts::pair(&format!("HOST=hgx-b200 RATE=rail1:{rate},rail2:{rate}"));
+    check(&two("EDR").report("doctor --accept-rate 100", 1), "link_rate", "fail");
+    two("HDR").report("doctor --accept-rate 200", 0);
 }
 
 #[test]
@@ -42,6 +45,10 @@ fn a_connectx_8_on_grace_is_healthy_and_reaches_its_gpu_by_data_direct() {
         "PCIe 5.0 x16",
     );
     check(&Hosts::pair("HOST=grace UPLINK=rail0:5x8").report("doctor", 1), "pcie", "fail");
+    Hosts::pair("GPUS=cuda UPLINK=4x16").report("doctor", 0);
+    for slow in ["HOST=dgx-ib UPLINK=rail2:4x16", "UPLINK=3x16"] {
+        check(&Hosts::pair(&format!("GPUS=cuda {slow}")).report("doctor", 1), "pcie", "fail");
+    }
 
     let tool = "rbench ib_write_bw -n 200 --use_cuda=0 --use_cuda_dmabuf --use_data_direct --report-min-bw=50 --report_gbits";
     let line = format!("on 1 {tool} >/dev/null & on 2 {tool} node1");

@@ -31,7 +31,11 @@ fn the_threads_are_enough_for_the_link_unless_they_are_given() {
     assert_eq!(threads("ALL_CORES=1", "--verify --threads 1"), 1);
     assert_eq!(threads("ALL_CORES=1", ""), 1);
     assert_eq!(threads("ALL_CORES=1 MODEL=mlx5-roce RATE=25", "--verify"), 1);
-    let limited =
-        "on 1 rbench server --max-threads 1 2>log & on 2 rbench bandwidth node1 -n 1000 --verify --json";
-    assert_eq!(Hosts::pair("ALL_CORES=1").shell(limited).report(0)["plan"]["threads"], 1);
+    for server in [
+        "rbench server --max-threads 1",
+        "prlimit --memlock=3300000 setpriv --bounding-set -ipc_lock rbench server",
+    ] {
+        let line = format!("on 1 {server} 2>log & on 2 rbench bandwidth node1 -n 1000 --verify --json");
+        assert_eq!(Hosts::pair("ALL_CORES=1").shell(&line).report(0)["plan"]["threads"], 1);
+    }
 }

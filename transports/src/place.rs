@@ -58,7 +58,7 @@ impl Place {
         use Limit::{LockedMemory, OpenFiles};
         match (limit, self) {
             (LockedMemory, Self::Shell) => {
-                "set memlock to unlimited in /etc/security/limits.conf, and log in again; `ulimit -l` shows it"
+                "set memlock to unlimited in /etc/security/limits.conf, and log in again; `ulimit -l` shows it; Docker needs `--ulimit memlock=-1`"
             }
             (LockedMemory, Self::Service) => {
                 "set LimitMEMLOCK=infinity for this service, with `systemctl edit`"

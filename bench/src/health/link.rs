@@ -124,7 +124,12 @@ impl Nic<'_> {
         let faster: Vec<_> =
             self.neighbours(all).filter(is_faster).filter(is_same_port).filter_map(rates).collect();
         let least = faster.iter().copied().min_by(|a, b| a.1.total_cmp(&b.1));
-        let is_of_a_group = self.neighbours(all).filter(is_alike).any(|it| it.port.rate_gbit == Some(rate));
+        let sold_with =
+            LOWEST_BEST_RATES.into_iter().find(|(ids, ..)| card.is_some_and(|it| it.starts_with(ids)));
+        let is_infiniband = self.port.link_layer == LinkLayer::Infiniband;
+        // A few cards of the rails' model may serve a slower network, but not below any rate that they are sold with.
+        let is_of_a_group = self.neighbours(all).filter(is_alike).any(|it| it.port.rate_gbit == Some(rate))
+            && !(is_infiniband && sold_with.is_some_and(|(.., best)| rate < best));
         if let Some((data_rate, least)) = least.filter(|_| faster.len() >= 2 && !(is_meant && is_of_a_group))
         {
             return Some((
@@ -137,9 +142,7 @@ impl Nic<'_> {
             return Some((data_rate, format!("the same model of card runs at {theirs} on the other host")));
         }
         // An Ethernet port is often set to a lower speed on purpose.
-        if self.port.link_layer != LinkLayer::Infiniband
-            || accepted_gbit.is_some_and(|accepted| rate >= accepted)
-        {
+        if !is_infiniband || accepted_gbit.is_some_and(|accepted| rate >= accepted) {
             return None;
         }
         if self.hardware.link_speed.as_ref().is_some_and(|speed| speed.starts_with("1X")) {
@@ -148,8 +151,7 @@ impl Nic<'_> {
                 "it uses only one of its lanes".into(),
             ));
         }
-        let (_, name, best) =
-            LOWEST_BEST_RATES.into_iter().find(|(ids, ..)| card.is_some_and(|it| it.starts_with(ids)))?;
+        let (_, name, best) = sold_with?;
         (rate < best).then(|| (best, format!("a {name} can do {best} or more")))
     }
 
@@ -197,8 +199,11 @@ impl Nic<'_> {
             .map(|best| format!("the {device} can do {best}: reseat it, or move it to a slot that can"));
         let is_card_faster =
             self.hardware.pcie.first().is_some_and(|card| !card.is_uplink && card.payload_gbit() > carried);
+        let is_like_and_faster =
+            |it: &PcieLink| it.is_uplink && it.max == link.max && it.payload_gbit() > carried;
+        let is_the_best = !self.neighbours(all).flat_map(|it| &it.hardware.pcie).any(is_like_and_faster);
         match reseat {
-            _ if link.is_for_host_memory => Check::pass(
+            _ if link.is_for_host_memory && is_the_best => Check::pass(
                 CheckId::Pcie,
                 format!("{detail}, which is the CPU's best and limits only host memory"),
             ),

@@ -7,6 +7,8 @@ use super::{Amount, Plan, Test};
 /// One core reads a little more than this from memory that a NIC has just written.
 const GBIT_FOR_EACH_THREAD: f64 = 80.0;
 const MOST_THREADS: f64 = 16.0;
+/// More than a thread's rings take, unless its messages are very large.
+const LOCKED_FOR_EACH_THREAD: u64 = 256 << 20;
 
 impl Plan {
     /// `ends` are the client's port and the server's, each with its host. Both sides come to the same number.
@@ -21,7 +23,10 @@ impl Plan {
         let of_host = |(host, name): (&Inventory, &PortName)| {
             let port = host.port(name).filter(|port| !port.is_software);
             let needed = port.map_or(0.0, |port| host.total_rate_gbit(port) / GBIT_FOR_EACH_THREAD).ceil();
-            (needed.min(MOST_THREADS) as usize).min(host.cores / workers / host.usable_ports().len().max(1))
+            let can_lock = host.locked_bytes.map_or(u64::MAX, |bytes| bytes / LOCKED_FOR_EACH_THREAD);
+            (needed.min(MOST_THREADS) as usize)
+                .min(can_lock as usize)
+                .min(host.cores / workers / host.usable_ports().len().max(1))
         };
         let for_the_count = match transfer.amount {
             Amount::Count(count) => (count / (workers as u64 * u64::from(transfer.qps))) as usize,

@@ -60,6 +60,9 @@ pub struct Inventory {
     /// How many this process may use for a run.
     #[serde(default)]
     pub cores: usize,
+    /// How much it may lock, if that is limited.
+    #[serde(default)]
+    pub locked_bytes: Option<u64>,
     pub ports: Vec<Port>,
     /// Why a device that exists could not be opened.
     pub problems: Vec<String>,
@@ -106,6 +109,7 @@ impl Inventory {
                 .into(),
             place: Place::of_this_process(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
+            locked_bytes: limits::locked_bytes(),
             ..Self::default()
         }
     }

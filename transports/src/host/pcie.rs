@@ -154,6 +154,8 @@ impl<'a> PciFunction<'a> {
             let number = |file| self.sysfs.leading_number::<f64>(&format!("{folder}/{file}"));
             number("current_link_width") == Some(16.0)
                 && number("current_link_speed") == number("../max_link_speed")
+                // No such host is built with a CPU that is two generations behind.
+                && number("current_link_speed").map(|speed| 2.0 * speed) >= number("max_link_speed")
         };
         let has_a_gpu_below = |folder: &&str| {
             let is_gpu = |it: &Self| matches!(it.id("class").map(|class| class >> 16), Some(0x03 | 0x12));
