@@ -55,15 +55,21 @@ const ALL: &[Deviation] = deviations! {
         "the provider's siw_post_recv does not tell the kernel of a receive";
     "siw" "order.stream.mixed" Known(Requester, "the wr_id * of the READ*"),
         "siw_qp_sq_process completes a SEND or a WRITE without waiting for an earlier READ";
-    "siw" "event.srq.last-wqe" Known(Responder, "the event*none came*"), "it never raises IBV_EVENT_QP_LAST_WQE_REACHED";
+    "siw,cxgb4" "event.srq.last-wqe" Known(Responder, "the event*none came*"),
+        "the driver never raises IBV_EVENT_QP_LAST_WQE_REACHED for a program's QP";
     "siw" "resource.too-many-segments" Known(Requester, "*all were accepted"),
         "the provider's siw_post_send replaces the error with the result of its doorbell";
     "bnxt_re" "resource.in-use.cq resource.in-use.channel" NotRun,
         "bnxt_re_destroy_cq unmaps a page of the CQ before the kernel can refuse";
+    "bnxt_re" "completion.rc.resize" NotRun, "bnxt_re_resize_cq frees the ring that is in use if the kernel refuses";
+    "bnxt_re" "state.rc.attributes" Known(Requester, "the path MTU to be*it is 256"),
+        "__to_ib_mtu masks a value that was already shifted, so a query always gives 256";
+    "bnxt_re" "event.srq.limit" Known(Responder, "the event*none came*"),
+        "in older kernels, bnxt_qplib_create_srq enables events only for an SRQ that is created with a limit";
     "bnxt_re,cxgb4,irdma,mana,rxe,siw," "event.established" NotRun,
         "of the drivers that were read, only mlx5 raises IBV_EVENT_COMM_EST";
     "bnxt_re,cxgb4,irdma,mana," "event.send-queue-drained" NotRun,
-        "of the drivers that were read, only mlx5, rxe and siw raise IBV_EVENT_SQ_DRAINED";
+        "of the drivers that were read, only rxe and siw raise IBV_EVENT_SQ_DRAINED";
     "mlx5,bnxt_re,cxgb4,irdma,mana," "order.no-read-depth" NotRun, "a NIC may grant a greater READ depth than it is asked for";
     "cxgb4" "order.fence.*-then-write" NotRun, "c4iw_post_send takes IBV_SEND_FENCE only on a SEND";
     "cxgb4" "completion.rc.send.solicited" NotRun, "the provider's c4iw_poll_cq_one fails on a receive of FW_RI_SEND_WITH_SE";

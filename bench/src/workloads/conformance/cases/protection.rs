@@ -284,6 +284,8 @@ pub(super) fn violate(case: &mut Case<'_>, place: Place, violation: Violation) -
         _ if violation == QpHasNoAccess => {
             expect_refusal(case, &illegal, &[WcStatus::REMOTE_ACCESS, WcStatus::REMOTE_INVALID])
         }
+        // rdma-unit-test has seen IBV_WC_REM_OP_ERR for a window whose region is gone.
+        _ if violation == RegionGone => expect_refusal(case, &illegal, RESPONDER_ERRORS),
         _ => expect_refusal(case, &illegal, &[WcStatus::REMOTE_ACCESS]),
     }?;
     let expected = "the completion to have IBV_WC_WITH_INV and the invalidated key";

@@ -89,9 +89,10 @@ fn attributes(case: &mut Case<'_>) -> Step {
         let fields = [
             ("qkey", !is_connected, set.qkey, found.qkey),
             ("dest_qp_num", is_connected, set.peer_qp, found.peer_qp),
-            ("the path MTU", is_connected, set.mtu, found.mtu),
             ("retry_cnt", is_reliable, set.retries.into(), found.retries.into()),
             ("rnr_retry", is_reliable, set.rnr_retries.into(), found.rnr_retries.into()),
+            // Last, so that a known deviation in it hides no other.
+            ("the path MTU", is_connected, set.mtu, found.mtu),
         ];
         let mut fields = fields.into_iter().filter(|it| it.1);
         fields.try_for_each(|(name, _, set, found)| {
