@@ -18,6 +18,8 @@ static __thread int *current, *pushed[NESTING], depth;
 
 int cuInit(unsigned flags)
 {
+	if (setting("MOCKGPU_START_ERROR", 0))
+		return setting("MOCKGPU_START_ERROR", 0);
 	if (!is_initialized)
 		usleep(1000 * setting("MOCKGPU_START_MS", 0));
 	is_initialized = !flags && gpu_count();

@@ -199,14 +199,20 @@ impl ExpectedPorts {
         let mut ports = Vec::from_iter(host.ports.iter().filter(is_of_the_kind));
         let fastest = ports.iter().map(|port| port.rate_gbit()).fold(0.0, f64::max);
         ports.retain(|port| self.values.contains_key(&Property::Rate) || port.rate_gbit() == fastest);
-        if ports.iter().filter(|port| self.misses(port).is_empty()).count() >= count {
+        let fitting = ports.iter().filter(|port| self.misses(port).is_empty()).count();
+        if fitting >= count {
             return Vec::new();
         }
         let counted = Vec::from_iter(kind.iter().map(|(_, any)| any.join(" or "))).join(", ");
         let differ = |expected, found| Difference { port: None, counted: counted.clone(), expected, found };
         let which = if self.values.contains_key(&Property::Rate) { "active" } else { "of the fastest" };
-        let found = format!("{} {which} ports fit [{counted}]", ports.len()).replace(" []", "");
-        let too_few = (ports.len() < count).then(|| differ(format!("a count of {count}"), found));
+        let found = if ports.len() < count {
+            format!("{} {which} ports fit [{counted}]", ports.len()).replace(" []", "")
+        } else {
+            format!("only {fitting} {which} ports fit in every respect")
+        };
+        // With more ports than the count, the odd ones may be for storage, and a rail may be absent.
+        let too_few = (ports.len() != count).then(|| differ(format!("a count of {count}"), found));
         let mut odd = BTreeMap::<_, Vec<&str>>::new();
         ports.iter().for_each(|port| {
             self.misses(port).into_iter().for_each(|miss| odd.entry(miss).or_default().push(&port.name));

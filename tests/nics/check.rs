@@ -116,12 +116,21 @@ fn what_is_absent_on_purpose_passes_and_a_named_port_that_is_gone_does_not() {
     for (then, status, words) in [
         ("touch /dev/nvidia3;", 1, "its driver does not offer it"),
         ("rm /sys/bus/pci/devices/0000:19:00.0/driver;", 1, "its driver does not offer it"),
+        ("touch /dev/nvidia3; MOCKGPU_START_ERROR=802", 1, "start nvidia-fabricmanager"),
+        ("touch /dev/nvidia3; MOCKGPU_START_ERROR=34", 0, "cannot use 1 of the host's 1"),
         ("touch /dev/nvidia3; CUDA_VISIBLE_DEVICES=", 0, "cannot use 1 of the host's 1"),
         ("", 0, "cannot use 1 of the host's 1"),
     ] {
         host.scratch.write("line", format!("set -e; {listed}; {then} '{RBENCH}' check"));
         host.shell("on 1 unshare -m bash line").expect(status, words);
     }
+
+    // Cards that could drive a screen, of which the library shows all but one.
+    let line = "cd /sys/bus/pci/devices; for gpu in $(grep -l 0x0302 */class); do echo 0x030000 >$gpu; done
+        rm ${gpu%/*}/driver; MOCKGPU_BUSES=${MOCKGPU_BUSES%,*}";
+    let host = Hosts::new(1, DGX);
+    host.scratch.write("line", format!("set -e; {line} '{RBENCH}' check"));
+    host.shell("on 1 bash line").expect(1, "its driver does not offer it");
 }
 
 #[test]
@@ -137,6 +146,11 @@ fn a_count_takes_no_storage_port_for_a_rail_and_keeps_two_faults_apart() {
     let hosts =
         Hosts { scratch: hosts.scratch, ..Hosts::pair(&format!("{DGX} 1:NO_GPU=rail3 2:DOWN=rail1")) };
     assert_eq!(hosts.mesh("--expect site.toml", 1)["bad_hosts"], json!(["node1", "node2"]));
+
+    // With more ports than the count, the odd ones need not be the cause.
+    let host = Hosts::new(1, "HOST=dgx-ib CARD=4x16");
+    host.scratch.write("site.toml", "[[ports]]\ncount = 6\npcie = '5.0 x16'");
+    host.shell("on 1 rbench doctor --expect site.toml").expect(1, "only 0 of the fastest ports fit");
 }
 
 #[test]

@@ -86,7 +86,7 @@ impl Nic<'_> {
         let runs_at = format!("the link runs at {rate} Gbit/s{speed}");
         let if_intended = match self.better_rate(all, partner, Some(rate)) {
             None => format!("if this rate is intended, give --accept-rate {rate}"),
-            Some(_) => "no --accept-rate excuses one rail that is slower than its like".into(),
+            Some(_) => "no --accept-rate excuses a rail that is slower than its like; if it is no rail, leave it out, as in --device ^mlx5_3".into(),
         };
         let hint = format!("check the cable, the optics and the switch port; {if_intended}");
         Some(match self.better_rate(all, partner, accepted_gbit) {

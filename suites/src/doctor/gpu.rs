@@ -37,12 +37,24 @@ pub fn examine_gpus(inventory: &Inventory, is_wanted: bool) -> Vec<Check> {
 
 /// For a check of the whole host. To the doctor, they matter only if a run wants them.
 pub fn lost_gpus() -> Vec<Check> {
-    let hint = "look for Xid errors or the driver's own in `dmesg`, and reset the GPU or reboot";
+    let list = GpuList::of_this_host();
     let fail = |gpu: &ListedGpu| {
-        Check::fail(CheckId::Gpus, "it is on the PCI bus, but its driver does not offer it", hint)
-            .about(format!("GPU {}", gpu.bus_id))
+        let detail = "it is on the PCI bus, but its driver does not offer it";
+        let hint = "look for Xid errors or the driver's own in `dmesg`, and reset the GPU or reboot";
+        let check = match list.problem_of(gpu.kind) {
+            Some(error) => Check::fail(
+                CheckId::Gpus,
+                format!("{detail}: {}", error.message()),
+                format!(
+                    "{}; if the GPUs wait for MIG instances, set CUDA_VISIBLE_DEVICES to nothing",
+                    error.hint().unwrap_or(hint)
+                ),
+            ),
+            None => Check::fail(CheckId::Gpus, detail, hint),
+        };
+        check.about(format!("GPU {}", gpu.bus_id))
     };
-    GpuList::of_this_host().lost(&Sysfs::real()).into_iter().map(fail).collect()
+    list.lost(&Sysfs::real()).into_iter().map(fail).collect()
 }
 
 /// A failure has a hint, and so becomes a warning.

@@ -70,7 +70,6 @@ pub fn title(diagnosis: &Diagnosis) -> String {
 }
 
 fn dead_rail(why: &str) -> Check {
-    let hint =
-        "check its cable and its switch port; if it is unused on purpose, name another port with --device";
+    let hint = "check its cable and its switch port; if it is unused on purpose, name other ports with --device, or in the file of --expect";
     Check::fail(CheckId::Rails, format!("this rail cannot be used: {why}"), hint)
 }

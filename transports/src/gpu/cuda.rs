@@ -28,6 +28,12 @@ const FLUSH_BY_HOST_CALL: c_int = 1;
 const TO_OWNER: c_int = 100;
 const NO_DEVICE: c_int = 100;
 
+/// Whether the library has failed for this process alone: for its address space, the stub library, a container's
+/// forward-compatible library, or MPS.
+pub(super) fn is_of_this_process(error: &Error) -> bool {
+    [2, 34, 804, 805].iter().any(|status| error.message().ends_with(&format!("({status})")))
+}
+
 // Without `_v2`, a memory call is the old one with 32-bit pointers.
 functions!(Functions {
     fn cuInit(c_uint) -> c_int;

@@ -6,7 +6,7 @@ use rustix::fs::{Access, access};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{VENDORS, load, within_start_timeout};
+use super::{VENDORS, cuda, load, within_start_timeout};
 use crate::{
     BusId, Error, GpuId, MemoryKind,
     host::{PciDevice, PciDistance, Sysfs},
@@ -135,6 +135,10 @@ impl GpuList {
         list
     }
 
+    pub fn problem_of(&self, kind: MemoryKind) -> Option<&Error> {
+        self.problems.iter().find(|it| it.0 == kind).map(|it| &it.1)
+    }
+
     /// Those that their library does not show, though nothing hides them from this process.
     pub fn lost(&self, sysfs: &Sysfs) -> Vec<&ListedGpu> {
         let is_narrowed = HIDING_VARIABLES.iter().any(|name| env::var_os(name).is_some());
@@ -142,10 +146,14 @@ impl GpuList {
         if is_narrowed || self.gpus.iter().flat_map(|gpu| &gpu.name).any(|name| name.contains("MIG")) {
             return Vec::new();
         }
+        let is_of_a_shown_model = |gpu: &ListedGpu| {
+            self.gpus.iter().any(|other| other.index.is_some() && other.pci_id(sysfs) == gpu.pci_id(sysfs))
+        };
         let is_lost = |gpu: &&ListedGpu| {
             gpu.index.is_none()
                 && load(gpu.kind).is_ok()
-                && !gpu.is_display_card(sysfs)
+                && !self.problem_of(gpu.kind).is_some_and(cuda::is_of_this_process)
+                && (!gpu.is_display_card(sysfs) || is_of_a_shown_model(gpu))
                 && !gpu.is_withheld(sysfs)
         };
         self.gpus.iter().filter(is_lost).collect()
