@@ -28,7 +28,9 @@ pub(super) fn command(mesh: &Mesh, suspect: &Suspect) -> Option<String> {
     let mut words = without(given.into_iter().skip_while(|word| word != "mesh").collect(), &OUTPUTS);
     words.first()?;
     words.retain(|word| word != "--json");
-    if suspect.switch.is_none()
+    // A retest chooses its own hosts, by the first mesh's suspects.
+    if mesh.plan.retest_of.is_none()
+        && suspect.switch.is_none()
         && suspect.kind != SuspectKind::Cluster
         && !mesh.plan.patterns().any(Pattern::is_load)
     {
@@ -40,7 +42,7 @@ pub(super) fn command(mesh: &Mesh, suspect: &Suspect) -> Option<String> {
             words.extend(["--hosts".into(), join(hosts, ",")]);
         }
         let is_a_rail = |port: &&&str| mesh.baselines.iter().any(|it| it.rail.as_deref() == Some(port));
-        let needs_all_rails = mesh.plan.cross_rail || mesh.plan.at_once || mesh.plan.retest_of.is_some();
+        let needs_all_rails = mesh.plan.cross_rail || mesh.plan.at_once;
         if let Some(port) = suspect.port_names().first().filter(is_a_rail).filter(|_| !needs_all_rails) {
             words = without(words, &["-d", "--device", "--expect-ports"]);
             words.extend(["-d".into(), (*port).into()]);

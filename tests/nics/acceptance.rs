@@ -90,7 +90,10 @@ fn one_suspect_is_retested_by_its_own_command_and_only_a_retest_closes_damage() 
     hosts.scratch.run("rbench report first.json other.json").expect(2, "other tests or limits");
 
     let hosts = later(hosts, "MODEL=mlx5-roce 5:TRAINED=3x8");
-    hosts.shell("on 1 rbench mesh --retest first.json -o third.json").expect(1, "node5");
+    hosts
+        .shell("on 1 rbench mesh --retest first.json -o third.json")
+        .expect(1, "node5")
+        .expect(1, "rbench mesh --retest first.json\n");
     let now = hosts.scratch.report("rbench report first.json third.json", 1);
     assert_eq!(states(&now), [("node3".into(), "fixed".into()), ("node5".into(), "new".into())].into());
 }
