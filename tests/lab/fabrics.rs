@@ -92,6 +92,23 @@ fn each_fabric_connects_reuses_its_port_and_leaks_nothing() {
 
 #[test]
 #[ignore = "needs a pair of lab guests"]
+fn the_second_port_may_lack_an_address_or_lose_a_request_but_may_not_fail_its_connection() {
+    let lifecycle = "lifecycle -d rxe0:1 --only one_port_two_addresses";
+    set_up("fabric ib && rdma link delete siw0 && ip address flush dev ib1");
+    shell("echo 1 >/sys/module/rdma_rxe/parameters/lost_requests");
+    assert_contains(check(&against_server(lifecycle, 0), "one_port_two_addresses", "pass"), "16 on rxe0:2");
+
+    set_up(&format!("{ONE_SUBNET} && {DEFAULT_ARP} && rdma link delete siw0"));
+    assert_contains(check(&against_server(lifecycle, 1), "one_port_two_addresses", "fail"), ARP_REMEDY);
+
+    let uncabled = "ip link add net1 link eth1 up type macvlan && ip address add 198.19.$N.1/24 dev net1 && \
+        rdma link add rail1 type rxe netdev net1";
+    set_up(&format!("fabric roce-v2 && rdma link delete siw0 && {uncabled}"));
+    assert_contains(&against_server(lifecycle, 3).to_string(), "only listened at 198.19.1.1");
+}
+
+#[test]
+#[ignore = "needs a pair of lab guests"]
 fn without_ipoib_only_the_tests_of_rdma_cm_ask_the_subnet_administrator() {
     set_up("fabric ib-only");
     assert_eq!(against_server("ping -d rxe0", 0)["client"]["connect"], "direct");
@@ -239,6 +256,22 @@ fn one_port_reaches_another_of_the_same_host() {
             report(&format!("rbench {test} {ports}"), 0);
         }
     }
+    // Two subnets on one cable, without a gateway.
+    shell(
+        "for n in 1 2; do ip address delete 198.19.$n.2/16 dev net$n && ip address add 198.19.$n.2/24 dev net$n; done",
+    );
+    report("rbench ping -d rail1 --server-device rail2", 0);
+}
+
+#[test]
+#[ignore = "needs a pair of lab guests"]
+fn an_address_in_a_vrf_has_not_vanished() {
+    let vrf = "ip link add rails up type vrf table 10 && ip link add net1 link eth1 up master rails type macvlan && \
+        ip address add 198.19.1.$N/24 dev net1 && rdma link add rail1 type rxe netdev net1";
+    set_up(&format!("fabric roce-v1 && {vrf}"));
+    let stream = run(&format!("rbench bandwidth {SERVER} -d rail1 --connect direct -s 4K -D 0.5 --json"));
+    set_up("ip link delete rails");
+    assert_eq!(stream.report(0)["client"]["gid"], "::ffff:198.19.1.2");
 }
 
 #[test]
@@ -300,7 +333,12 @@ fn ibacm_works_and_is_named_where_only_the_client_has_it() {
         .map(|it| run(&format!("rbench {it} {SERVER} --json")));
     on_server(start_ibacm);
     let together = run(&format!("rbench churn {SERVER} -d rxe0:1 --conns 20 --port 9991 --json"));
+    let answered = run("rbench doctor -d rxe0:1 --json");
+    shell("echo 1 >/sys/module/rdma_rxe/parameters/silent_sa");
+    let cached = run("rbench doctor -d rxe0:1 --json");
     set_up(stop_ibacm);
+    check(&answered.report(0), "subnet_manager", "pass");
+    check(&cached.report(1), "subnet_manager", "fail");
     assert_error(&alone[0].report(1), "only the client runs ibacm", "start ibacm on the server");
     assert_contains(warning(&alone[1].report(0), "path_problem"), "ibacm");
     check(&together.report(0), "no_leaks", "pass");
@@ -326,6 +364,16 @@ fn roce_rails_in_one_subnet_name_the_arp_setting() {
     assert_error(&against_server(&format!("bandwidth {ports}"), 1), "arp_ignore is 0", ARP_REMEDY);
     set_up(&format!("sysctl -q {ARP_REMEDY} net.ipv4.conf.all.arp_announce=2 && ip neigh flush all"));
     assert!(!against_server(&format!("doctor {ports}"), 0).to_string().contains("arp_ignore"));
+
+    let by_source = "for n in 1 2 3; do ip route add 198.19.0.0/16 dev net$n table 1$n && \
+        ip rule add from 198.19.$n.$N table 1$n; done && ip neigh flush all";
+    set_up("sysctl -q net.ipv4.conf.net{1,2,3}.arp_filter=1 && ip neigh flush all");
+    assert_error(&against_server(&format!("ping {ports}"), 1), "only one of them answers", "arp_filter off");
+    set_up("sysctl -q net.ipv4.conf.net{1,2,3}.{arp_filter=0,rp_filter=1} && ip neigh flush all");
+    assert_diagnosis(ports, "connect", "only one of them answers", "rp_filter=2");
+    set_up(by_source);
+    assert!(!against_server(&format!("doctor {ports}"), 0).to_string().contains("rp_filter"));
+    set_up("for n in 1 2 3; do ip rule delete table 1$n; done");
 }
 
 #[test]

@@ -21,6 +21,8 @@ fn port(device: &str, link_layer: LinkLayer, ips: &[&str], cm_fabric: Option<Fab
             has_cm: cm_fabric.is_some(),
             is_down: false,
             has_arp_flux: false,
+            drops_arp: false,
+            has_gateway: false,
             pkey: None,
         }
     };

@@ -26,6 +26,7 @@ impl Plan {
             let can_lock = host.locked_bytes.map_or(u64::MAX, |bytes| bytes / LOCKED_FOR_EACH_THREAD);
             (needed.min(MOST_THREADS) as usize)
                 .min(can_lock as usize)
+                .min(host.max_threads.map_or(usize::MAX, |most| most as usize / workers))
                 .min(host.cores / workers / host.usable_ports().len().max(1))
         };
         let for_the_count = match transfer.amount {

@@ -170,7 +170,7 @@ impl Server {
             self.recent_inventory.forget();
             plan.inventory()
         };
-        inventory.cores = inventory.cores.min(self.config.limits.threads as usize);
+        inventory.max_threads = Some(self.config.limits.threads);
         let (device, gid_index) = &self.only;
         inventory.ports.retain(|port| device.as_ref().is_none_or(|wanted| port.name.is_meant_by(wanted)));
         for port in &mut inventory.ports {

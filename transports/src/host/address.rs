@@ -2,14 +2,17 @@
 
 use std::{
     fs, io,
-    net::{IpAddr, SocketAddr, SocketAddrV6, UdpSocket},
+    net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6, UdpSocket},
 };
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Gid, SetupProblem};
+use super::{Gid, SetupProblem, netlink::next_hop};
 use crate::{Cause, Error};
+
+/// The index of `lo`, by which a route to an address of this host leaves.
+const LOOPBACK: u32 = 1;
 
 /// An IP address of this host.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +29,12 @@ pub struct Address {
     /// Another interface in its subnet also answers ARP for it, as Linux has it by default.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_arp_flux: bool,
+    /// Its interface drops ARP requests, because the route back leaves by another and a filter is strict.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drops_arp: bool,
+    /// It reaches an address of another RDMA port of this host through a gateway.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_gateway: bool,
     /// The P_Key of its IPoIB interface.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pkey: Option<u16>,
@@ -46,6 +55,8 @@ impl Address {
             has_cm: false,
             is_down: !interface.is_oper_up(),
             has_arp_flux: false,
+            drops_arp: false,
+            has_gateway: false,
             pkey: None,
             interface_name: interface.name,
         };
@@ -62,21 +73,55 @@ impl Address {
         self.interface_name.split(':').next().unwrap_or_default()
     }
 
-    fn answers_arp_for(&self, other: &Self) -> bool {
-        let is_on = |setting: &str| {
-            let read = |scope| fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{scope}/{setting}"));
-            ["all", self.device_name()].into_iter().any(|scope| read(scope).is_ok_and(|it| it.trim() != "0"))
+    /// The kernel takes the greater of the interface's value and that of `all`.
+    fn setting(&self, name: &str) -> u8 {
+        let read = |scope| {
+            fs::read_to_string(format!("/proc/sys/net/ipv4/conf/{scope}/{name}")).ok()?.trim().parse().ok()
         };
+        ["all", self.device_name()].into_iter().filter_map(read).max().unwrap_or(0)
+    }
+
+    fn answers_arp_for(&self, other: &Self) -> bool {
         self.ip.is_ipv4()
             && !self.is_down
             && self.device_name() != other.device_name()
             && self.is_in_subnet(other.ip)
-            && !is_on("arp_ignore")
-            && !is_on("arp_filter")
+            && self.setting("arp_ignore") == 0
+            && self.setting("arp_filter") == 0
+    }
+
+    /// Asks for the routes of an address of an RDMA port. `all` are the addresses of all such ports.
+    pub(crate) fn learn_routes(&mut self, all: &[IpAddr]) {
+        let IpAddr::V4(own) = self.ip else { return };
+        let is_strict = self.setting("rp_filter") == 1 || self.setting("arp_filter") != 0;
+        // Two bits that differ exclude the subnet's first and last address.
+        let nearby = (1..64).map(|bits| Ipv4Addr::from_bits(own.to_bits() ^ bits));
+        let neighbour = nearby
+            .filter(|it| matches!(it.to_bits() & 3, 1 | 2) && self.is_in_subnet((*it).into()))
+            .find(|it| !all.contains(&(*it).into()));
+        let way_back = neighbour.filter(|_| is_strict && !self.is_down).and_then(|it| next_hop(own, it, 0));
+        self.drops_arp =
+            way_back.is_some_and(|hop| hop.interface != self.interface && hop.interface != LOOPBACK);
+        self.has_gateway = all.iter().any(|other| match other {
+            IpAddr::V4(to) if !self.is_in_subnet(*other) => {
+                next_hop(own, *to, self.interface).is_some_and(|hop| hop.is_gateway)
+            }
+            _ => false,
+        });
     }
 
     /// The words are the same for all ports of a host, so that a report can say them once.
     pub fn arp_problem(&self) -> Option<SetupProblem> {
+        if self.drops_arp {
+            return Some(SetupProblem {
+                cause: "several interfaces share a subnet without routing by source, and rp_filter or arp_filter \
+                    is 1, so only one of them answers ARP"
+                    .into(),
+                remedy: "as root on both hosts, turn any arp_filter off, and run `sysctl net.ipv4.conf.all.rp_filter=2 \
+                    net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2 && ip neigh flush all`"
+                    .into(),
+            });
+        }
         self.has_arp_flux.then(|| SetupProblem {
             cause: "several interfaces share a subnet and arp_ignore is 0, so ARP can lead to the wrong port"
                 .into(),
@@ -119,7 +164,10 @@ impl Address {
 /// The error for an address that this host no longer has.
 pub(crate) fn vanished(mut own: SocketAddr) -> Option<Error> {
     own.set_port(0);
-    UdpSocket::bind(own).is_err_and(|cause| cause.kind() == io::ErrorKind::AddrNotAvailable).then(|| {
+    let is_refused = UdpSocket::bind(own).is_err_and(|cause| cause.kind() == io::ErrorKind::AddrNotAvailable);
+    // That quick test also refuses an address in a VRF.
+    let is_unlisted = || if_addrs::get_if_addrs().is_ok_and(|all| all.iter().all(|it| it.ip() != own.ip()));
+    (is_refused && is_unlisted()).then(|| {
         Error::fault("use its address", format!("{} has vanished from this host", own.ip()))
             .because(Cause::PathSetting)
             .with_hint("put it back with `ip address add`, and see in `journalctl` whether DHCP or NetworkManager removed it")

@@ -63,6 +63,9 @@ pub struct Inventory {
     /// How much it may lock, if that is limited.
     #[serde(default)]
     pub locked_bytes: Option<u64>,
+    /// The most workers that a server gives one run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_threads: Option<u64>,
     pub ports: Vec<Port>,
     /// Why a device that exists could not be opened.
     pub problems: Vec<String>,

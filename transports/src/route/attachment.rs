@@ -298,7 +298,8 @@ impl Pair<'_> {
         let to_itself = self.is_between_own_addresses(client, server).then(|| SetupProblem {
             cause: "both addresses are of one host, and Linux ignores ARP requests from its own addresses"
                 .into(),
-            remedy: "as root, run `sysctl net.ipv4.conf.all.accept_local=1 net.ipv4.conf.all.arp_ignore=1`"
+            remedy: "as root, run `sysctl net.ipv4.conf.all.accept_local=1 net.ipv4.conf.all.arp_ignore=1 \
+                net.ipv4.conf.all.rp_filter=2`"
                 .into(),
         });
         let lone_ibacm =
@@ -373,7 +374,8 @@ impl Pair<'_> {
         let leaves_named_device =
             path_request.device.is_some() && same_machine && !is_loop && path_request.server_device.is_none();
         // Between routed links, the gateway answers ARP, and a link-local address would not get through.
-        let is_routed = near.fabric.is_roce() && !self.shares_a_subnet();
+        let is_routed =
+            near.fabric.is_roce() && !self.shares_a_subnet() && near.address.is_some_and(|it| it.has_gateway);
         (
             leaves_named_device,
             self.pkeys().is_err(),

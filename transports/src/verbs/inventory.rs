@@ -198,13 +198,12 @@ fn add_addresses(ports: &mut [Port], channel: Option<Arc<Channel>>, sysfs: &Sysf
         ip if is_link_local(ip) => gid.interface == 0 || !netdevs.lacks(gid.interface),
         ip => addresses.iter().any(|address| address.ip == ip),
     };
-    for port in ports {
+    for port in &mut *ports {
         port.gids.retain(is_own);
         for address in &addresses {
             let has_cm = owners.get(&address.socket_address(0)) == Some(&port.name);
             if has_cm || port.gids.iter().any(|gid| address.is_in(gid)) {
-                let pkey = sysfs.text(&format!("class/net/{}/pkey", address.device_name()));
-                let pkey = pkey.and_then(|it| u16::from_str_radix(it.trim_start_matches("0x"), 16).ok());
+                let pkey = partition_of(address, sysfs);
                 port.addresses.push(Address { has_cm, pkey, ..address.clone() });
             }
         }
@@ -219,6 +218,14 @@ fn add_addresses(ports: &mut [Port], channel: Option<Arc<Channel>>, sysfs: &Sysf
             port.cm_fabric = cm_fabric(port, sysfs, deadline);
         }
     }
+    let all = Vec::from_iter(ports.iter().flat_map(|port| &port.addresses).map(|it| it.ip));
+    ports.iter_mut().flat_map(|port| &mut port.addresses).for_each(|it| it.learn_routes(&all));
+}
+
+/// From IPoIB's broadcast address, as rdma_cm takes it. A bond has that too, though it has no `pkey` file.
+fn partition_of(address: &Address, sysfs: &Sysfs) -> Option<u16> {
+    let broadcast = sysfs.text(&format!("class/net/{}/broadcast", address.device_name()))?;
+    u16::from_str_radix(&String::from_iter(broadcast.split(':').skip(8).take(2)), 16).ok()
 }
 
 /// Asks rdma_cm itself, which is right for IPoIB, bonds and VLANs alike.

@@ -3,11 +3,10 @@
 use std::{
     net::SocketAddr,
     sync::{Arc, mpsc},
-    time::Duration,
 };
 
 use rbench_transports::{
-    Error, Fabric, Result, Transport, Tuning,
+    Cause, Error, Fabric, Result, Transport, Tuning,
     host::Address,
     route::{self, Route},
     verbs::Verbs,
@@ -20,8 +19,6 @@ use super::{
 use crate::{Side, driver::WorkerTransport};
 
 const MAX_OTHER_PORTS: usize = 16;
-/// A port that takes longer by itself is taken as not cabled to the client, and only gets a listener.
-const REACH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A port of the server that is not the run's.
 struct OtherPort {
@@ -29,6 +26,8 @@ struct OtherPort {
     /// As this side names it.
     address: SocketAddr,
     title: String,
+    is_by_gid: bool,
+    /// A port that gives no connection by itself is taken as not cabled to the client, and only gets a listener.
     is_reached: bool,
 }
 
@@ -45,14 +44,26 @@ impl OtherPort {
             transport: WorkerTransport::new(Arc::new(verbs), mpsc::channel().1, Arc::default(), waker),
             address: own.address_of(&route.server, 0),
             title: format!("{} on {name}", route.server.address),
+            is_by_gid: route.server.is_by_gid,
             is_reached: false,
         };
+        let (mut has_connected, mut setting) = (false, None);
         let alone = port.attempt(context, "alone", |context| {
-            context.timeout = context.timeout.min(REACH_TIMEOUT);
+            context.timeout = context.timeout.min(Route::CM_RESEND);
             let mut listener = context.listen(port.address, BACKLOG)?;
-            context.try_listener(&mut listener)
-        });
-        port.is_reached = alone?.is_ok();
+            let outcome = context.try_listener(&mut listener);
+            has_connected = context.was_established();
+            setting = outcome.clone().err().filter(|error| error.cause() == Some(Cause::PathSetting));
+            outcome
+        })?;
+        if let Some(error) = setting {
+            let remedy = error.hint().unwrap_or_default();
+            return Err(Error::fault("check", format!("for {}, {}; {remedy}", port.title, error.message())));
+        }
+        port.is_reached = context.sync_with_peer(&has_connected)? || has_connected;
+        if let (true, Err((_, cause))) = (port.is_reached, alone) {
+            return Err(Error::fault("check", format!("a connection to {} failed: {cause}", port.title)));
+        }
         Ok(Some(port))
     }
 
@@ -68,12 +79,17 @@ impl OtherPort {
         })
     }
 
-    fn listen(&self, port: u16, side: Side) -> Result<CheckListener<Verbs>> {
+    fn listen<T: Transport>(
+        &self,
+        port: u16,
+        context: &mut CheckContext<'_, '_, T>,
+    ) -> Result<CheckListener<Verbs>> {
         let mut address = self.address;
         address.set_port(port);
-        let listen = || self.transport.inner.listen(address, BACKLOG, self.transport.waker.clone());
-        let bound = (side == Side::Server).then(listen).transpose();
-        Ok(CheckListener { bound: bound.map_err(|error| error.with_detail(&self.title))?, address })
+        context.listener(address, |_| {
+            let listener = self.transport.inner.listen(address, BACKLOG, self.transport.waker.clone());
+            listener.map_err(|error| error.with_detail(&self.title))
+        })
     }
 }
 
@@ -100,7 +116,7 @@ fn second_address<T: Transport>(context: &CheckContext<'_, '_, T>) -> Option<Soc
 pub(super) fn one_port_two_addresses<T: Transport>(
     context: &mut CheckContext<'_, '_, T>,
 ) -> Result<CheckOutcome> {
-    let (run, side) = (context.worker.run, context.worker.side);
+    let run = context.worker.run;
     let own = if context.is_client() { None } else { second_address(context) };
     let second = context.sync_with_peer(&own)?.or(own);
     let mut routes = route::to_each_port(run.offer(Side::Client), run.offer(Side::Server));
@@ -115,11 +131,27 @@ pub(super) fn one_port_two_addresses<T: Transport>(
         ));
     }
 
-    let mut first = context.open_listener()?;
+    // The newest listener is asked first, and one by GID also takes the requests by IP of its whole device.
+    let goes_first = |it: &OtherPort| it.is_by_gid && !run.route.server.is_by_gid;
+    others.sort_by_key(|it| !goes_first(it));
+    let (early, late) = others.split_at(others.partition_point(goes_first));
+    let mut port = context.worker.plan().port.unwrap_or(0);
+    let mut listeners = Vec::new();
+    for other in early {
+        let listener = other.listen(port, context)?;
+        port = listener.address.port();
+        listeners.push(listener);
+    }
+    let mut first = if early.is_empty() {
+        context.open_listener()?
+    } else {
+        context.listen(context.server_address(port), BACKLOG)?
+    };
     let port = first.address.port();
     let mut second = second.map(|it| context.listen((it.ip(), port).into(), BACKLOG)).transpose()?;
-    let mut listeners = others.iter().map(|it| it.listen(port, side)).collect::<Result<Vec<_>>>()?;
-    context.sync_with_peer(&())?;
+    for other in late {
+        listeners.push(other.listen(port, context)?);
+    }
     for (other, listener) in others.iter().zip(&mut listeners).filter(|it| it.0.is_reached) {
         other.attempt(context, "together", |context| context.try_listener(listener))?.map_err(
             |(_, cause)| {
@@ -144,5 +176,8 @@ pub(super) fn one_port_two_addresses<T: Transport>(
         |is_reached| others.iter().filter(move |it| it.is_reached == is_reached).map(|it| it.title.clone());
     reached.extend(titles(true));
     let unreached: String = titles(false).map(|title| format!("; only listened at {title}")).collect();
-    Ok(CheckOutcome::Passed(format!("connected at {}{unreached}", reached.join(", "))))
+    Ok(match reached.len() {
+        1 => CheckOutcome::Skipped(format!("the client reaches no second address{unreached}")),
+        _ => CheckOutcome::Passed(format!("connected at {}{unreached}", reached.join(", "))),
+    })
 }

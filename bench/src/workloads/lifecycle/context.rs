@@ -125,6 +125,10 @@ impl<'a, 'w, T: Transport> CheckContext<'a, 'w, T> {
         self.histories.entry(id).or_default()
     }
 
+    pub fn was_established(&self) -> bool {
+        self.histories.values().any(|it| it.established.is_some())
+    }
+
     /// Returns whether there was a completion or an event.
     fn poll_once(&mut self) -> Result<bool> {
         let mut completion = [Completion::default()];
@@ -241,11 +245,12 @@ impl<'a, 'w, T: Transport> CheckContext<'a, 'w, T> {
         self.worker.run.end(self.worker.side).address_of(&route.server, port)
     }
 
-    fn listener(
+    /// The server calls `listen`, and the client learns the port.
+    pub fn listener<U: Transport>(
         &mut self,
         mut address: SocketAddr,
-        listen: impl FnOnce(&Self) -> Result<T::Listener>,
-    ) -> Result<CheckListener<T>> {
+        listen: impl FnOnce(&Self) -> Result<U::Listener>,
+    ) -> Result<CheckListener<U>> {
         let bound = (!self.is_client()).then(|| listen(self)).transpose()?;
         let own_port = bound.as_ref().map(|bound| bound.address().port());
         address.set_port(self.sync_with_peer(&own_port)?.or(own_port).unwrap_or(0));

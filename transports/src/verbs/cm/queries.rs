@@ -1,5 +1,5 @@
 //! What only an attempt can tell: rdma_cm's RoCE version, and whether the subnet administrator answers.
-//! Each is from a port to itself, and makes no QP.
+//! Neither reaches another host, or makes a QP.
 
 use std::{
     net::{Ipv6Addr, SocketAddr},
@@ -59,8 +59,11 @@ pub(in crate::verbs) fn gid_of_a_request(own: SocketAddr, deadline: Instant) -> 
 
 /// Whether a query for a path gets any answer within `timeout`. `None` if none could be sent.
 pub fn subnet_administrator_answers(gid: Ipv6Addr, pkey: u16, timeout: Duration) -> Option<bool> {
-    let (own, deadline) = (CmAddress::gid(gid, pkey, 0), Instant::now() + timeout);
+    // ibacm answers from its cache for a day, so the path leads to a GUID that no port has.
+    let nobody = Ipv6Addr::from_bits(gid.to_bits() >> 64 << 64 | 0x02ff_ffff_ffff_fffe);
+    let [own, nobody] = [gid, nobody].map(|gid| CmAddress::gid(gid, pkey, 0));
+    let deadline = Instant::now() + timeout;
     let id = CmId::new(&new_channel()?, 0).ok()?;
-    ask_for_route(&id, [&own, &own], deadline)?;
+    ask_for_route(&id, [&own, &nobody], deadline)?;
     Some(await_event(id.channel(), deadline).is_some_and(|event| event.status != -libc::ETIMEDOUT))
 }
