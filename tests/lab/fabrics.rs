@@ -44,6 +44,15 @@ fn set_up(both: &str) {
     set_up_each(both, both);
 }
 
+/// Both ports of the server answer ARP, and either can be first. This makes it the wrong one.
+#[track_caller]
+fn set_up_arp_flux(more: &str) {
+    set_up(&format!("{ONE_SUBNET} && {DEFAULT_ARP} && {more}"));
+    shell(&format!(
+        "ip neigh replace 198.18.2.11 dev ib1 lladdr $(ssh -q {SERVER} cat /sys/class/net/ib0/address)"
+    ));
+}
+
 #[track_caller]
 fn against_server(command: &str, status: i32) -> Value {
     report(&format!("rbench {command} {SERVER}"), status)
@@ -98,7 +107,7 @@ fn the_second_port_may_lack_an_address_or_lose_a_request_but_may_not_fail_its_co
     shell("echo 1 >/sys/module/rdma_rxe/parameters/lost_requests");
     assert_contains(check(&against_server(lifecycle, 0), "one_port_two_addresses", "pass"), "16 on rxe0:2");
 
-    set_up(&format!("{ONE_SUBNET} && {DEFAULT_ARP} && rdma link delete siw0"));
+    set_up_arp_flux("rdma link delete siw0");
     assert_contains(check(&against_server(lifecycle, 1), "one_port_two_addresses", "fail"), ARP_REMEDY);
 
     let uncabled = "ip link add net1 link eth1 up type macvlan && ip address add 198.19.$N.1/24 dev net1 && \
@@ -143,7 +152,7 @@ fn the_planted_faults_of_rdma_cm_are_caught_on_each_fabric() {
 #[test]
 #[ignore = "needs a pair of lab guests"]
 fn the_port_in_the_report_has_carried_the_data() {
-    set_up(&format!("{ONE_SUBNET} && {DEFAULT_ARP}"));
+    set_up_arp_flux("true");
     let second = "-d rxe0:2 --server-device rxe0:2";
     let stream = against_server(&format!("bandwidth {second} -s 4K -n 500"), 0);
     assert!(number(&stream["server"]["counters"]["port_rcv_packets"]) >= 500.0);
