@@ -15,12 +15,21 @@ use rbench_transports::{
 
 /// `is_wanted` says that GPU memory was asked for. Without that, a card that may only drive a screen fails nothing.
 pub fn examine_gpus(inventory: &Inventory, is_wanted: bool) -> Vec<Check> {
-    let sysfs = Sysfs::real();
+    examine_listed(inventory, &GpuList::of_this_host(), is_wanted)
+}
+
+/// For a check of the whole host, which also fails a lost GPU. To the doctor, one matters only if a run wants it.
+pub fn examine_all_gpus(inventory: &Inventory) -> Vec<Check> {
     let list = GpuList::of_this_host();
+    [examine_listed(inventory, &list, false), lost_gpus(&list)].concat()
+}
+
+fn examine_listed(inventory: &Inventory, list: &GpuList, is_wanted: bool) -> Vec<Check> {
+    let sysfs = Sysfs::real();
     if list.gpus.is_empty() {
         return Vec::new();
     }
-    let host = GpuHost { sysfs: &sysfs, inventory, list: &list };
+    let host = GpuHost { sysfs: &sysfs, inventory, list };
     let mut findings = vec![host.visible()];
     for kind in [MemoryKind::Cuda, MemoryKind::Rocm] {
         let gpus: Vec<_> = list.gpus.iter().filter(|gpu| gpu.kind == kind).collect();
@@ -35,9 +44,7 @@ pub fn examine_gpus(inventory: &Inventory, is_wanted: bool) -> Vec<Check> {
     findings
 }
 
-/// For a check of the whole host. To the doctor, they matter only if a run wants them.
-pub fn lost_gpus() -> Vec<Check> {
-    let list = GpuList::of_this_host();
+fn lost_gpus(list: &GpuList) -> Vec<Check> {
     let fail = |gpu: &ListedGpu| {
         let detail = "it is on the PCI bus, but its driver does not offer it";
         let hint = "look for Xid errors or the driver's own in `dmesg`, and reset the GPU or reboot";

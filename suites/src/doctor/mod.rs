@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::path::examine;
 pub use self::{
-    gpu::{examine_gpus, lost_gpus},
+    gpu::{examine_all_gpus, examine_gpus},
     host::Machine,
     path::examine_path,
 };

@@ -232,14 +232,13 @@ impl Suite<'_> {
         let left_out =
             Vec::from_iter(inventory.ports.iter().filter(is_left_out).map(|port| port.name.to_string()));
         let mut findings = machine.examine_accepting(plan.accepted_rate_gbit);
-        findings.extend(doctor::examine_gpus(inventory, false));
+        findings.extend(doctor::examine_all_gpus(inventory));
         findings.retain(|it| it.subject.iter().all(|port| !left_out.contains(port)));
         // Only the file can say that half of the cards are uncabled by design.
         let lists_ports = self.expected.iter().any(|it| !it.ports.is_empty());
         let mut dead = if lists_ports { machine.dead_rails() } else { machine.idle_rails() };
         dead.retain(|it| it.subject.iter().all(|port| selection.includes(port)));
         findings.splice(0..0, dead);
-        findings.extend(doctor::lost_gpus());
         let names = Vec::from_iter(inventory.ports.iter().map(|it| (it.name.to_string(), it.is_usable())));
         let active = names.iter().filter(|it| it.1).map(|it| it.0.as_str());
         findings.extend(coverage::named_ports(selection, active, names.iter().map(|it| it.0.as_str())));

@@ -94,7 +94,7 @@ impl Address {
     pub(crate) fn learn_routes(&mut self, all: &[IpAddr]) {
         let IpAddr::V4(own) = self.ip else { return };
         let is_strict = self.setting("rp_filter") == 1 || self.setting("arp_filter") != 0;
-        // Two bits that differ exclude the subnet's first and last address.
+        // An address that ends in the bits 01 or 10 is neither the subnet's own nor its broadcast address.
         let nearby = (1..64).map(|bits| Ipv4Addr::from_bits(own.to_bits() ^ bits));
         let neighbour = nearby
             .filter(|it| matches!(it.to_bits() & 3, 1 | 2) && self.is_in_subnet((*it).into()))

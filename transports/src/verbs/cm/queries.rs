@@ -1,5 +1,5 @@
 //! What only an attempt can tell: rdma_cm's RoCE version, and whether the subnet administrator answers.
-//! Neither reaches another host, or makes a QP.
+//! Neither needs a peer, or makes a QP.
 
 use std::{
     net::{Ipv6Addr, SocketAddr},
