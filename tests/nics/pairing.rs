@@ -122,3 +122,11 @@ fn proving_a_guess_does_not_use_up_a_server_that_serves_once() {
         "{log}"
     );
 }
+
+#[test]
+#[ignore = "needs namespaces"]
+fn two_routed_rails_of_one_host_talk_through_the_gateway() {
+    Hosts::new(1, "HOST=dgx-routed SPINE=1")
+        .shell("on 1 rbench ping -d mlx5_0 --server-device mlx5_3 --timeout 2")
+        .expect(0, "::ffff:10.0.1.0");
+}

@@ -374,8 +374,10 @@ impl Pair<'_> {
         let leaves_named_device =
             path_request.device.is_some() && same_machine && !is_loop && path_request.server_device.is_none();
         // Between routed links, the gateway answers ARP, and a link-local address would not get through.
-        let is_routed =
-            near.fabric.is_roce() && !self.shares_a_subnet() && near.address.is_some_and(|it| it.has_gateway);
+        // A /30 or /31 has room only for the port and its gateway.
+        let has_gateway =
+            near.address.is_some_and(|it| it.has_gateway || (it.ip.is_ipv4() && it.prefix >= 30));
+        let is_routed = near.fabric.is_roce() && !self.shares_a_subnet() && has_gateway;
         (
             leaves_named_device,
             self.pkeys().is_err(),
